@@ -1,0 +1,27 @@
+# List the recipes
+default:
+    @just --list
+
+# The default tests
+test *args:
+    uv run pytest {{args}}
+
+# Tests that are too slow for the default run
+slow:
+    uv run pytest -m slow
+
+# Tests against a real model server
+live url="http://127.0.0.1:8080":
+    LIVE_MODEL_URL={{url}} uv run pytest -m live
+
+# Lint, types and import rules
+lint:
+    uv run ruff check . && uv run ruff format --check . && uv run mypy && uv run lint-imports
+
+# Format the code
+format:
+    uv run ruff check --fix . && uv run ruff format .
+
+# All that CI runs
+ci:
+    .ci/run

@@ -1,0 +1,22 @@
+import os
+import re
+
+import pytest
+
+OUTSIDE = re.compile(r".*_API_KEY|.*_BASE_URL|.*_PROXY|OLLAMA_HOST|TRIOAGENT_.*|OTEL_.*", re.I)
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path):
+    """No test can reach a vendor or the user's own files, whatever the shell has set."""
+    for name in filter(OUTSIDE.fullmatch, list(os.environ)):
+        monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or every subprocess compiles
+    for name in ("HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+
+
+@pytest.fixture(scope="session")
+def outside_env():
+    """The environment as the shell had it, for running installers."""
+    return dict(os.environ)

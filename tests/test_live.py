@@ -1,0 +1,43 @@
+"""Against a real model server. docs/architecture.md says how to run these."""
+
+import os
+
+import pytest
+
+import trioagent as ta
+from tests.support.runs import collect, only, until
+
+pytestmark = pytest.mark.live
+
+URL = os.environ.get("LIVE_MODEL_URL", "http://127.0.0.1:8080")
+
+
+@ta.tool(read_only=True)
+async def get_weather(city: str) -> str:
+    """Get the current weather in a city."""
+    return f"It is sunny in {city}."
+
+
+def live_model(prefix="openai-chat", **settings):
+    return ta.Model(f"{prefix}:smollm2", base_url=f"{URL}/v1", max_tokens=200, **settings)
+
+
+async def test_a_streamed_tool_round():
+    model = live_model(body={"parallel_tool_calls": False})
+    async with ta.open_run(ta.Agent(model, tools=[get_weather], limits=ta.Limits(rounds=2))) as run:
+        seen = await collect(run, "What is the weather in Paris?")
+    done = only(ta.ToolDone, seen)[0]
+    assert (done.name, done.ok) == ("get_weather", True)
+    assert len(only(ta.StreamChunk, seen[seen.index(done) :])) > 1
+    assert run.usage.input_tokens > run.usage.output_tokens > 0
+
+
+async def test_an_interrupt_in_mid_stream_and_a_turn_after_it():
+    async with ta.open_run(ta.Agent(live_model())) as run:
+        async with run.stream("Write a long story about a lighthouse.") as events:
+            shown = [(await until(events, ta.StreamChunk)).text for _ in range(5)]
+            run.interrupt()
+            shown += [each.text for each in only(ta.StreamChunk, [e async for e in events])]
+        assert (events.reply.outcome, events.reply.text) == ("interrupted", "".join(shown))
+        reply = await run.turn("Go on.")
+    assert (reply.outcome, bool(reply.text)) == ("completed", True)

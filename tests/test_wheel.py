@@ -1,0 +1,30 @@
+import shutil
+import sys
+
+import pytest
+import trio
+
+from tests.support.programs import ROOT, model_flags
+from tests.support.server import says
+
+pytestmark = pytest.mark.slow
+
+
+async def test_the_wheel_does_the_same_job_outside_the_checkout(server, tmp_path, outside_env):
+    async def run(*command, stdin=b""):
+        options = {"cwd": tmp_path, "stdin": stdin, "capture_stdout": True}
+        env = outside_env if command[0] == uv else None  # installing may need the user's proxy
+        return (await trio.run_process(command, env=env, **options)).stdout.decode()
+
+    uv, programs = outside_env.get("UV", "uv"), tmp_path / "venv" / "bin"
+    await run(uv, "build", "-q", "--wheel", "--out-dir", "dist", ROOT)
+    await run(uv, "venv", "-q", "--python", sys.executable, "venv")
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    await run(uv, "pip", "install", "-q", "--python", programs / "python", wheel)
+    shutil.copy(ROOT / "examples" / "deploy_bot.py", tmp_path)
+
+    assert "prod now runs" in await run(programs / "python", "deploy_bot.py", stdin=b"y\n")
+    server.replies.append(says("hi"))
+    flags = ("--agent", "deploy_bot:bot", *model_flags(server))
+    assert await run(programs / "trioagent", "run", "go", *flags) == "hi\n"
+    assert list((tmp_path / "venv").rglob("trioagent/py.typed"))

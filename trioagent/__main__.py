@@ -1,0 +1,3 @@
+from trioagent.cli import main
+
+main(prog_name="trioagent")

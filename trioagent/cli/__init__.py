@@ -1,0 +1,5 @@
+"""The `trioagent` command. It uses only the public API, as any other host would."""
+
+from trioagent.cli.commands import main
+
+__all__ = ["main"]

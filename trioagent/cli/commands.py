@@ -1,0 +1,71 @@
+"""The commands and their flags."""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import click
+import trio
+
+from trioagent import AgentError
+from trioagent.cli.chat import chat_loop
+from trioagent.cli.loading import Setup
+from trioagent.cli.once import run_prompt
+from trioagent.cli.terminal import explain, plain
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def agent_options(command: F) -> F:
+    options = [
+        click.option(
+            "--model",
+            metavar="PREFIX:NAME",
+            help="The model, such as openrouter:anthropic/claude-sonnet-4.5.",
+        ),
+        click.option("--base-url", metavar="URL", help="Where the model is served."),
+        click.option(
+            "--agent",
+            metavar="MODULE:NAME",
+            help="An Agent of your own, found from the current folder.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="trioagent")
+def main() -> None:
+    """Run LLM agents that you can stop at any instant."""
+
+
+@main.command()
+@click.argument("prompt")
+@click.option("--json", "as_json", is_flag=True, help="Print every event, as JSON Lines.")
+@agent_options
+def run(prompt: str, as_json: bool, **flags: Any) -> None:
+    """Run one turn, and print its reply."""
+    _exit_with(run_prompt, Setup(**flags), prompt, as_json)
+
+
+@main.command()
+@agent_options
+def chat(**flags: Any) -> None:
+    """Talk to an agent. Ctrl-C interrupts a turn; Ctrl-D leaves."""
+    _exit_with(chat_loop, Setup(**flags))
+
+
+def _exit_with(command: Callable[..., Awaitable[int]], *arguments: object) -> None:
+    try:
+        code = trio.run(command, *arguments)
+    except AgentError as error:
+        raise click.ClickException(plain(explain(error.failure))) from None
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting would flush
+        code = 141
+    sys.exit(code)

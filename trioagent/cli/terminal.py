@@ -1,0 +1,60 @@
+"""Text in and out: no escape from a model is obeyed, and no read outlives its wait."""
+
+import os
+import re
+import sys
+from contextlib import suppress
+
+import trio
+
+from trioagent import Failure
+from trioagent.failures import ProviderFailed
+
+# Control characters other than tab and newline, and those that reorder text.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: str) -> str:
+    """Spell out whatever a terminal would act on."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def say(text: str) -> None:
+    """Write the model's words to stdout; exactly as they are, unless it is a terminal."""
+    text = plain(text) if sys.stdout.isatty() else text
+    encoding = sys.stdout.encoding
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+
+
+def remark(text: str, end: str = "\n") -> None:
+    """Write our own words to stderr."""
+    print(plain(text), end=end, file=sys.stderr, flush=True)
+
+
+def explain(failure: Failure) -> str:
+    if isinstance(failure, ProviderFailed):
+        status = f", HTTP {failure.status}" if failure.status else ""
+        return f"{failure.provider}:{failure.model}: {failure.message} ({failure.kind}{status})"
+    return failure.message
+
+
+class Lines:
+    """Standard input. A cancelled read loses nothing, and leaves no thread waiting for Enter."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    async def read(self, prompt: str) -> str | None:
+        """The next line, or None at the end of the input."""
+        if sys.stdin.isatty():
+            remark(prompt, end="")
+        while b"\n" not in self._buffer:
+            with suppress(PermissionError):  # a regular file cannot be polled, and never blocks
+                await trio.lowlevel.wait_readable(sys.stdin)
+            if not (data := os.read(sys.stdin.fileno(), 65536)):
+                if not self._buffer:
+                    return None
+                break
+            self._buffer += data
+        line, _, self._buffer = self._buffer.partition(b"\n")
+        return line.decode(sys.stdin.encoding, "replace").removeprefix("\ufeff").rstrip("\r")

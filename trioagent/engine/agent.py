@@ -1,0 +1,90 @@
+"""An agent's definition. It holds nothing live, so any number of runs can share it."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Generic, Self
+
+from typing_extensions import TypeForm, TypeVar
+
+from trioagent.engine.context import RunContext
+from trioagent.engine.hooks import Hooks
+from trioagent.engine.limits import Limits
+from trioagent.engine.model import Model, as_model
+from trioagent.engine.shapes import Shape
+from trioagent.engine.tool import Tool, by_name
+from trioagent.schema.base import well_formed
+
+DepsT = TypeVar("DepsT", default=None)
+OutputT = TypeVar("OutputT", default=str)
+
+System = str | Callable[[RunContext[DepsT]], str] | Callable[[RunContext[DepsT]], Awaitable[str]]
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Agent(Generic[DepsT, OutputT]):
+    """A model, with its prompt, tools, hooks and limits.
+
+    Args:
+        model: `"prefix:name"`, or a `Model` with settings.
+        name: Names the agent in records, spans and `Subagent` events.
+        system: The system prompt, or a function of the run's context that is called once a run.
+        hooks: Objects with any of the methods of `Hook`, consulted in order.
+        deps_type: The type of the `deps` that `open_run` must be given, for tools and hooks.
+        input: The type that each message is validated against.
+        output: The type of `reply.output`.
+    """
+
+    model: Model
+    name: str
+    system: System[DepsT]
+    tools: tuple[Tool[DepsT], ...]
+    hooks: tuple[object, ...]
+    limits: Limits
+    deps_type: type[DepsT] | None
+    input: Any
+    output: Any
+    _input: Shape
+    _output: Shape
+    _hooks: Hooks
+
+    def __init__(
+        self,
+        model: Model | str,
+        *,
+        name: str = "agent",
+        system: System[DepsT] = "",
+        tools: Iterable[Tool[DepsT]] = (),
+        hooks: Iterable[object] = (),
+        limits: Limits | None = None,
+        deps_type: type[DepsT] | None = None,
+        input: TypeForm[Any] = str,
+        output: TypeForm[OutputT] = str,  # type: ignore[assignment]
+    ) -> None:
+        if not isinstance(system, str) and not callable(system):
+            raise TypeError(f"system= takes text or a function, not {type(system).__name__}")
+        hooks = tuple(hooks)
+        vars(self).update(
+            model=as_model(model),
+            name=well_formed(name),
+            system=system,
+            tools=tuple(by_name(tools).values()),
+            hooks=hooks,
+            limits=limits or Limits(),
+            deps_type=deps_type,
+            input=input,
+            output=output,
+            _input=Shape(input, "input"),
+            _output=Shape(output, "output"),
+            _hooks=Hooks(hooks),
+        )
+
+    def __repr__(self) -> str:
+        tools = [each.name for each in self.tools]
+        return f"<Agent {self.name}: {self.model.id}, tools={tools}>"
+
+    def with_model(self, model: Model | str) -> Self:
+        """The same agent on another model."""
+        other = copy(self)
+        vars(other)["model"] = as_model(model)
+        return other

@@ -1,0 +1,142 @@
+"""The parts of a run that its turns, tools and hooks share."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from trioagent.engine.agent import Agent
+from trioagent.engine.bus import Bus
+from trioagent.engine.context import OpenChild, RunContext
+from trioagent.engine.journal import Journal
+from trioagent.engine.limits import Budget
+from trioagent.engine.model import Model
+from trioagent.engine.requests import Askers, Requests
+from trioagent.engine.services import Append, Services
+from trioagent.engine.state import State
+from trioagent.engine.tool import Tool, by_name
+from trioagent.schema.events import AskRequest, ConfirmRequest, Event, RequestClosed, Subagent
+from trioagent.schema.failures import Failure, FatalFailure
+from trioagent.schema.messages import Usage
+from trioagent.schema.records import ChildSpent
+
+logger = logging.getLogger("trioagent")
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The run that opened this one: from the tool call `call`, or else from a hook."""
+
+    core: "Core"
+    turn: str | None
+    call: str | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Options:
+    """What the opener of a run chose."""
+
+    session: str
+    user: str | None = None
+    deps: Any = None
+    askers: Askers
+    is_fatal: Callable[[Failure], bool] | None = None
+    log: Callable[[str, str], object] | None = None
+    parent: Parent | None = None
+
+
+class Core:
+    def __init__(
+        self,
+        agent: Agent[Any, Any],
+        services: Services,
+        options: Options,
+        state: State,
+        append: Append,
+        open_child: OpenChild,
+    ) -> None:
+        self.agent = agent
+        self.services = services
+        self.options = options
+        self.state = state
+        self.open_child = open_child
+        self.session = options.session
+        self.user = state.created.user if state.created else options.user
+        self.tracer = services.tracer
+        self.hooks = agent._hooks
+        self.journal = Journal(state, append, services)
+        parent = options.parent
+        forwarded = parent.core.bus if parent and parent.call else None
+        self.bus: Bus = Bus(forwarded, self._as_subagent)
+        self.requests = Requests(options.askers, state, self.journal, self.bus, services)
+        self.context: RunContext[Any] = RunContext(self)
+        self.hook_state: dict[int, Any] = {}
+        self.provider_memo: dict[Any, Any] = {}
+
+        # What the next round will use.
+        self.set_model(agent.model)
+        self.system = agent.system if state.instructions is None else state.instructions
+        self.prompt: str | None = None  # `system`, as the hooks have built it
+        self.prompt_is_stale = False
+        self.tools: dict[str, Tool[Any]] = {}
+        self.set_tools(list(agent.tools))
+
+    def set_model(self, model: Model) -> None:
+        self.services.providers.check(model, needs_cost=self._has_cost_limit())
+        self.model = model
+
+    def _has_cost_limit(self) -> bool:
+        parent = self.options.parent
+        return self.agent.limits.cost is not None or bool(parent and parent.core._has_cost_limit())
+
+    def set_tools(self, tools: list[Tool[Any]]) -> None:
+        table = by_name(tools)
+        for name, tool in table.items():
+            if self.tools.get(name) is not tool:
+                with self.tracer.span("register_tool", {"gen_ai.tool.name": name}):
+                    pass
+        self.tools = table  # a new dict: the running round keeps the old one
+
+    def budgets(self) -> list[Budget]:
+        """The open turn's budget, and those of the turns whose tools opened this run."""
+        parent = self.options.parent
+        inherited = parent.core.budgets() if parent and parent.call else []
+        return [(self.agent.limits, self.state.open_turn.spend), *inherited]
+
+    async def charge_ancestors(self, usage: Usage, rounds: int, tool_calls: int) -> None:
+        if parent := self.options.parent:
+            if parent.call is None:  # a hook's helper uses tokens, but not the turn's steps
+                rounds = tool_calls = 0
+            await parent.core.journal.add(ChildSpent(parent.turn, usage, rounds, tool_calls))
+            await parent.core.charge_ancestors(usage, rounds, tool_calls)
+
+    def is_fatal(self, failure: Failure) -> bool:
+        if isinstance(failure, FatalFailure):
+            return True
+        try:
+            return bool(self.options.is_fatal and self.options.is_fatal(failure))
+        except Exception:
+            logger.exception("is_fatal failed, so the run ends")
+            return True
+
+    def log(self, label: str, value: object) -> None:
+        """Report content at DEBUG and to the `log` callback. Encodes only if someone listens."""
+        if self.options.log is None and not logger.isEnabledFor(logging.DEBUG):
+            return
+        text = msgspec.json.encode(value).decode()
+        logger.debug("%s %s", label, text)
+        try:
+            if self.options.log:
+                self.options.log(label, text)
+        except Exception:
+            logger.exception("The log callback failed")
+
+    def _as_subagent(self, event: Event) -> Event | None:
+        parent = self.options.parent
+        assert parent is not None
+        assert parent.call is not None
+        if isinstance(event, ConfirmRequest | AskRequest | RequestClosed):
+            return None  # the parent asks in its own name
+        return Subagent(parent.call, self.agent.name, self.session, event, turn=parent.turn)

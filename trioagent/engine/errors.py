@@ -1,0 +1,81 @@
+"""The exception that carries failures, and the means of keeping errors plain."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from trioagent.schema.base import well_formed
+from trioagent.schema.failures import Failure, FatalFailure
+from trioagent.schema.messages import Usage
+
+
+class AgentError(Exception):
+    """Carries a `failure` to match on, and the turn's `usage` so far.
+
+    A tool raises it to fail in a typed way.
+    """
+
+    def __init__(self, failure: Failure, usage: Usage | None = None) -> None:
+        super().__init__(failure, usage)
+        self.failure = failure
+        self.usage = usage or Usage()
+
+    def __str__(self) -> str:
+        return self.failure.message
+
+
+class Suspended(BaseException):
+    """Unwinds a call that must wait for an answer. Like `Cancelled`, it is not for catching."""
+
+
+def leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            yield from leaves(each)
+    else:
+        yield error
+
+
+def describe(error: BaseException) -> str:
+    """Name the real causes of an error, however deep in groups they are."""
+    lines = (f"{type(each).__name__}: {each}".removesuffix(": ") for each in leaves(error))
+    return well_formed("; ".join(dict.fromkeys(lines)))
+
+
+def carried_failure(error: BaseException) -> Failure | None:
+    """The failure of the first `AgentError` in an error, unless a later one is fatal."""
+    failures = [each.failure for each in leaves(error) if isinstance(each, AgentError)]
+    return max(failures, key=lambda each: isinstance(each, FatalFailure), default=None)
+
+
+@asynccontextmanager
+async def open_plain_nursery() -> AsyncIterator[trio.Nursery]:
+    """A nursery from which one error comes out as itself. Several still come as a group."""
+    try:
+        async with trio.open_nursery() as nursery:
+            yield nursery
+        return
+    except BaseExceptionGroup as group:
+        error = _plainest(group)
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        error.__context__ = context  # or it would be the group that holds it
+        del error
+
+
+def _plainest(group: BaseExceptionGroup[BaseException]) -> BaseException:
+    for each in leaves(group):
+        if isinstance(each, KeyboardInterrupt | SystemExit):
+            return each  # the rest are its consequences
+    # Dropping `Cancelled` in favour of a real error loses nothing: the scope stays cancelled.
+    real = [
+        each
+        for each in group.exceptions
+        if not all(isinstance(leaf, trio.Cancelled) for leaf in leaves(each))
+    ]
+    if len(real) > 1:
+        return group.derive(real)
+    return real[0] if real else next(leaves(group))

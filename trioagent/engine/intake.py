@@ -1,0 +1,64 @@
+"""Checks what a host hands in, before any of it is stored."""
+
+from msgspec.structs import replace
+
+from trioagent.engine.shapes import Shape, to_builtins, to_text
+from trioagent.schema.base import well_formed
+from trioagent.schema.messages import Attachment, Content, Message
+
+MAX_ID_LENGTH = 1024
+
+
+def check_id(kind: str, id: object) -> None:
+    if not isinstance(id, str):
+        raise TypeError(f"A {kind} must be a string, not {type(id).__name__}.")
+    if not 0 < len(id) <= MAX_ID_LENGTH or "\0" in id or well_formed(id) != id:
+        raise ValueError(
+            f"A {kind} must be 1 to {MAX_ID_LENGTH} characters of valid Unicode, with no NUL: "
+            f"{id[:40]!r} has {len(id)}."
+        )
+
+
+def as_message(sent: object, expected: Shape) -> Message:
+    """A message whose content is text and attachments. Raises `TypeError` or `ValueError`."""
+    message = sent if isinstance(sent, Message) else Message(sent)
+    if message.id is not None:
+        check_id("message id", message.id)
+    if message.role not in ("user", "system"):
+        raise ValueError(f'A message\'s role is "user" or "system", not {message.role!r}.')
+    if message.role == "system":
+        if not isinstance(message.content, str):
+            raise TypeError("A system message's content must be text.")
+        return Message(well_formed(message.content), message.id, "system")
+    return Message(_content(message.content, expected), message.id)
+
+
+def _content(content: object, expected: Shape) -> Content:
+    is_mixed = isinstance(content, list | tuple) and (
+        expected.is_text or any(isinstance(part, Attachment) for part in content)
+    )
+    parts: list[str | Attachment] = []
+    for part in content if is_mixed and isinstance(content, list | tuple) else [content]:
+        if isinstance(part, Attachment):
+            parts.append(replace(part, name=part.name and well_formed(part.name)))
+        elif (text := _text(part, expected)).strip():
+            parts.append(text)
+    if not parts:
+        raise ValueError("The message is empty.")
+    return parts[0] if len(parts) == 1 and isinstance(parts[0], str) else parts
+
+
+def _text(value: object, expected: Shape) -> str:
+    if expected.is_text:
+        if not isinstance(value, str):
+            raise TypeError(
+                f"A message is text or attachments, not {type(value).__name__}. "
+                "To send typed values, give the agent input=."
+            )
+        return well_formed(value)
+    try:
+        if isinstance(value, str):
+            return to_text(expected.parse(value))
+        return to_text(expected.validate(to_builtins(value)))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The message does not fit the agent's input type: {error}") from None

@@ -1,0 +1,85 @@
+"""A run's one path to its log: number a record, store it, and fold it into the state.
+
+An intention ("this tool is about to run") holds only once it is stored: that is `write`.
+A fact ("this tool returned that") holds whether or not the store works: `add` takes it in at
+once, and it is stored with the next write that succeeds. Neither can be cancelled.
+"""
+
+import trio
+from msgspec.structs import replace
+
+from trioagent.engine.errors import AgentError, describe
+from trioagent.engine.services import Append, Services
+from trioagent.engine.state import State
+from trioagent.schema.failures import StoreFailed
+from trioagent.schema.records import Record
+
+WRITE_TIMEOUT = 30.0
+
+
+class Journal:
+    def __init__(self, state: State, append: Append, services: Services) -> None:
+        self._state = state
+        self._append = append
+        self._now = services.now
+        self._lock = trio.StrictFIFOLock()
+        self._unsaved: list[Record] = []
+        self._hung = False
+
+    @trio.lowlevel.enable_ki_protection
+    async def add(self, *facts: Record) -> None:
+        """Apply records now, and leave them for the next `write` to store."""
+        await self._acquire()
+        try:
+            for record in self._stamp(facts):
+                self._state.apply(record)
+                self._unsaved.append(record)
+        finally:
+            self._lock.release()
+
+    @trio.lowlevel.enable_ki_protection
+    async def write(self, *intentions: Record) -> None:
+        """Store what is unsaved and these records, then apply them; or raise, and apply none.
+
+        No other task runs between the records being applied and this returning.
+        """
+        await self._acquire()
+        try:
+            stamped = self._stamp(intentions)
+            if stamped or self._unsaved:
+                await self._store(self._unsaved + stamped)
+            self._unsaved = []
+            for record in stamped:
+                self._state.apply(record)
+        finally:
+            self._lock.release()
+
+    async def keep(self, *facts: Record) -> None:
+        """Apply records and store them. If storing raises, they hold all the same."""
+        await self.add(*facts)
+        await self.write()
+
+    async def _acquire(self) -> None:
+        try:
+            self._lock.acquire_nowait()
+        except trio.WouldBlock:
+            with trio.CancelScope(shield=True):  # the holder has a deadline
+                await self._lock.acquire()
+
+    def _stamp(self, records: tuple[Record, ...]) -> list[Record]:
+        numbered = enumerate(records, self._state.seq + 1)
+        return [replace(record, seq=seq, time=self._now()) for seq, record in numbered]
+
+    async def _store(self, records: list[Record]) -> None:
+        if not self._hung:
+            try:
+                with trio.move_on_after(WRITE_TIMEOUT, shield=True):
+                    return await self._append(records)
+            except AgentError:
+                raise
+            except Exception as error:
+                raise AgentError(StoreFailed(f"The store failed: {describe(error)}")) from error
+        # Nobody knows whether a write that timed out took effect, so none may follow it.
+        self._hung = True
+        message = f"The store did not answer within {WRITE_TIMEOUT:g} s. Open the session again."
+        raise AgentError(StoreFailed(message))

@@ -1,0 +1,96 @@
+"""A model's name and settings, and what a provider is asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from trioagent.schema.messages import HistoryItem, ToolSpec, Usage
+
+_POSITIVE = (
+    "max_tokens",
+    "max_concurrent",
+    "connect_timeout",
+    "silence_timeout",
+    "progress_timeout",
+)
+
+
+@dataclass(frozen=True)
+class Price:
+    """US dollars for a million tokens. Cache reads and writes cost as input unless given."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+    def of(self, usage: Usage) -> float:
+        read, written = usage.cache_read_tokens, usage.cache_write_tokens
+        return (
+            (usage.input_tokens - read - written) * self.input
+            + read * (self.input if self.cache_read is None else self.cache_read)
+            + written * (self.input if self.cache_write is None else self.cache_write)
+            + usage.output_tokens * self.output
+        ) / 1e6
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model, as `"prefix:name"`, with its settings. docs/providers.md describes each."""
+
+    id: str
+    _: KW_ONLY
+    # A URL, a header or a body field can hold a secret as well as the key can.
+    base_url: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    body: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    referer: str | None = None
+    title: str | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    price: Price | None = None
+    max_concurrent: int | None = None
+    connect_timeout: float = 10.0
+    silence_timeout: float = 300.0
+    progress_timeout: float = 600.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str) or not self.id.strip():
+            raise ValueError(f'a model is named like "openai-chat:my-model", not {self.id!r}')
+        for name in _POSITIVE:
+            value = getattr(self, name)
+            if value is not None and not value > 0:
+                raise ValueError(f"Model.{name} must be above zero, not {value!r}")
+
+    @property
+    def prefix(self) -> str:
+        return self.id.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        """The service's own name for the model; it may hold colons."""
+        return self.id.partition(":")[2]
+
+
+def as_model(model: Model | str) -> Model:
+    return model if isinstance(model, Model) else Model(model)
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """All that one model call needs.
+
+    With `tools_off` the tools are still described, so that the prompt's prefix holds, but none
+    may be called. `memo` lasts as long as the run: a provider may keep work in it, such as
+    history that it has already encoded.
+    """
+
+    model: Model
+    system: str
+    history: Sequence[HistoryItem]
+    tools: Sequence[ToolSpec] = ()
+    tools_off: bool = False
+    output_schema: dict[str, Any] | None = None
+    session: str = ""
+    memo: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)

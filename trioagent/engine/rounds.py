@@ -1,0 +1,161 @@
+"""The `Think` form: bring the log up to date, build a request from it, and call the model."""
+
+from itertools import count
+
+import trio
+from msgspec.structs import replace
+from opentelemetry.trace import SpanKind
+
+from trioagent.engine.core import Core
+from trioagent.engine.errors import AgentError, open_plain_nursery
+from trioagent.engine.forms import Think
+from trioagent.engine.model import ModelRequest
+from trioagent.engine.prompt import build_prompt, screen
+from trioagent.engine.tracing import Attributes, add_usage
+from trioagent.schema import records
+from trioagent.schema.events import Delta, Retrying, StreamChunk, StreamDone, SystemRefreshed
+from trioagent.schema.failures import ProviderFailed
+from trioagent.schema.messages import ModelResponse, Part, Text, ToolCall, Usage
+
+MAX_HOOK_RETRIES = 3
+CUT_OFF = "Your output was cut off at the length limit, so this call may be incomplete."
+
+
+class Rounds:
+    """The model calls of one turn."""
+
+    def __init__(self, core: Core, turn: str) -> None:
+        self._core = core
+        self._turn = turn
+        self._shown: list[str] = []  # text of the running call that subscribers have seen
+        self._model = core.model
+        self.tools = core.tools  # as the latest request offered them
+
+    async def think(self, form: Think) -> None:
+        core = self._core
+        if form.repair:
+            text = f"Your answer is not valid: {form.repair}\nAnswer again, with the JSON alone."
+            await core.journal.add(records.Reminded(text, repair=True))
+        if form.last:
+            await core.journal.add(records.LastRoundCalled(form.last))
+        for retries in count():
+            request = await self._prepare()
+            try:
+                async with open_plain_nursery() as nursery:
+                    nursery.start_soon(self._stream, request, name="model stream")
+                return
+            except AgentError as error:
+                if retries == MAX_HOOK_RETRIES or not await self._hooks_want_retry(error):
+                    raise
+                await self._show(Retrying(error.failure, 0.0))
+
+    async def refresh(self) -> None:
+        """Build the system prompt, and announce it if that was asked for."""
+        core = self._core
+        announce, core.prompt_is_stale, core.prompt = core.prompt_is_stale, False, None
+        core.prompt = await build_prompt(core)
+        if announce or core.prompt != core.state.system:
+            await core.journal.add(records.PromptChanged(core.prompt))
+        if announce:
+            core.bus.publish(SystemRefreshed(turn=self._turn))
+
+    async def keep_shown_text(self) -> None:
+        """Record what was shown of a call that will never finish."""
+        if text := "".join(self._shown):
+            response = ModelResponse([Text(text)], "interrupted", model=self._model.id)
+            await self._core.journal.add(records.ModelResponded(response))
+
+    async def _prepare(self) -> ModelRequest:
+        core, state = self._core, self._core.state
+        await core.bus.room()
+        while state.steering:
+            id, message = next(iter(state.steering.items()))
+            content, answer = await screen(core, message)
+            await core.journal.add(records.Steered(id, content, answer))
+            if answer is not None:
+                core.bus.publish(StreamChunk(answer, turn=self._turn))
+        if core.prompt is None or core.prompt_is_stale:
+            await self.refresh()
+        for method in core.hooks["before_model"]:
+            await method(core.context)
+
+        self._model, self.tools = core.model, core.tools
+        specs = [tool.spec for tool in self.tools.values()]
+        changes: list[records.Record] = []
+        if specs != state.tools:
+            changes.append(records.ToolsChanged(specs))
+        if self._model.id != state.model:
+            changes.append(records.ModelChanged(self._model.id))
+        await core.journal.add(*changes, records.RoundStarted())
+        return ModelRequest(
+            self._model,
+            state.system,
+            state.history.copy(),
+            state.tools,
+            state.open_turn.tools_off,
+            core.agent._output.schema,
+            core.session,
+            core.provider_memo,
+        )
+
+    @trio.lowlevel.enable_ki_protection
+    async def _stream(self, request: ModelRequest) -> None:
+        core, model = self._core, request.model
+        await trio.lowlevel.checkpoint_if_cancelled()
+        core.log("LLM_INPUT", {"system": request.system, "history": request.history})
+        attributes: Attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": model.prefix,
+            "gen_ai.request.model": model.name,
+            "gen_ai.conversation.id": core.session,
+            "trioagent.history_length": len(request.history),
+            "trioagent.tool_count": len(request.tools),
+        }
+        with core.tracer.span(f"chat {model.name}", attributes, kind=SpanKind.CLIENT) as span:
+            core.tracer.add_content(span, "trioagent.input", request.history)
+            response = self._vetted(await core.services.providers.complete(request, self._show))
+            span.set_attribute("gen_ai.response.finish_reasons", [response.finish])
+            add_usage(span, response.usage)
+            core.tracer.add_content(span, "trioagent.output", response.parts)
+
+        if not self._shown and response.text:  # a provider need not stream
+            core.bus.publish(StreamChunk(response.text, turn=self._turn))
+        self._shown = []
+        core.log("LLM_OUTPUT", response)
+        await core.charge_ancestors(response.usage or Usage(), 1, len(response.calls))
+        await core.journal.add(records.ModelResponded(response))
+        core.bus.publish(StreamDone(response.finish, response.usage, turn=self._turn))
+        await core.journal.write()
+
+    async def _show(self, delta: Delta) -> None:
+        if isinstance(delta, StreamChunk):
+            self._shown.append(delta.text)
+        elif isinstance(delta, Retrying):
+            self._shown = []
+        self._core.bus.publish(replace(delta, turn=self._turn))
+        await self._core.bus.room()
+
+    def _vetted(self, response: ModelResponse) -> ModelResponse:
+        """Give each call an id of its own, and mark those that must not run."""
+        used, fresh = self._core.state.call_ids, set[str]()
+        parts: list[Part] = []
+        for part in response.parts:
+            if isinstance(part, ToolCall):
+                id, spare = part.id, count(len(used) + 1)
+                while not id or id in used or id in fresh:
+                    id = f"call_{next(spare)}"
+                fresh.add(id)
+                error = CUT_OFF if response.finish == "length" else part.error
+                part = replace(part, id=id, name=part.name or "unnamed", error=error)
+            parts.append(part)
+        finish = response.finish
+        if finish in ("stop", "tool_calls"):
+            finish = "tool_calls" if fresh else "stop"
+        return ModelResponse(parts, finish, response.usage, response.model or self._model.id)
+
+    async def _hooks_want_retry(self, error: AgentError) -> bool:
+        if isinstance(error.failure, ProviderFailed):
+            for method in self._core.hooks["on_model_failure"]:
+                if await method(self._core.context, error.failure):
+                    return True
+        return False

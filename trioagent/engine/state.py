@@ -1,0 +1,240 @@
+"""The log, folded: all that the engine knows about a session.
+
+`State.apply` is the only way that any of it changes, whether a record was written a moment ago
+or loaded after a crash. Nothing here may know about Trio, tools, providers or stores.
+
+The history is valid for a provider whenever no batch is open: a response with nothing to say
+never enters it, and a batch's results enter together, in call order.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, assert_never
+
+from msgspec.structs import replace
+
+from trioagent.engine.limits import Spend
+from trioagent.schema import records
+from trioagent.schema.events import Request
+from trioagent.schema.failures import Failure
+from trioagent.schema.messages import (
+    Content,
+    HistoryItem,
+    Message,
+    ModelResponse,
+    Outcome,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    Usage,
+)
+
+_WRAP_UP = "Tools are now off. Give your best final answer, and say what is left undone."
+
+
+@dataclass
+class CallState:
+    call: ToolCall
+    started_with: dict[str, Any] | None = None
+    suspended: bool = False
+    result: ToolResult | None = None
+
+
+@dataclass
+class RequestState:
+    opened: records.RequestOpened
+    answer: records.RequestAnswered | None = None
+    suspended: bool = False
+
+
+@dataclass
+class TurnState:
+    id: str
+    message: Message
+    hook_answer: str | None = None
+    spend: Spend = field(default_factory=Spend)
+    batch: dict[str, CallState] = field(default_factory=dict)
+    requests: dict[str, RequestState] = field(default_factory=dict)
+    steered: list[str] = field(default_factory=list)
+    text: str = ""
+    answered: bool = False  # `text` is an answer, and nothing has been said since
+    summary: str | None = None  # a tool has ended the turn with this
+    repairs: int = 0
+    last_round: str | None = None  # why the next round is the last
+    tools_off: bool = False  # the last round has started
+    exhausted: bool = False  # the last round has been answered
+    suspended: bool = False
+
+    @property
+    def unfinished(self) -> list[CallState]:
+        return [call for call in self.batch.values() if call.result is None]
+
+    @property
+    def open_requests(self) -> list[Request]:
+        return [each.opened.request for each in self.requests.values() if each.answer is None]
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    text: str
+    usage: Usage
+    failure: Failure | None = None
+
+
+class State:
+    def __init__(self, log: Iterable[records.Record] = ()) -> None:
+        self.seq = 0
+        self.created: records.SessionCreated | None = None
+        self.system = ""
+        self.tools: list[ToolSpec] = []
+        self.model = ""
+        self.instructions: str | None = None  # the latest system message
+        self.history: list[HistoryItem] = []
+        self.reminders: list[str] = []
+        self.inbox: OrderedDict[str, Message] = OrderedDict()
+        self.steering: dict[str, Message] = {}  # the part of the inbox that a turn may take in
+        self.turn: TurnState | None = None
+        self.endings: dict[str, Ending] = {}  # of the messages that must not run again
+        self.usage = Usage()
+        self.message_ids: set[str] = set()
+        self.call_ids: set[str] = set()
+        self.request_count = 0
+        for record in log:
+            self.apply(record)
+
+    @property
+    def open_turn(self) -> TurnState:
+        assert self.turn is not None
+        return self.turn
+
+    def apply(self, record: records.Record) -> None:
+        self.seq = record.seq
+        match record:
+            case records.RoundStarted():
+                self._start_round()
+            case records.ModelResponded():
+                self._add_response(record.response)
+            case records.CallStarted():
+                self.open_turn.batch[record.id].started_with = record.arguments
+            case records.CallFinished():
+                self._finish_call(record)
+            case records.MessageQueued(message=message):
+                assert message.id is not None
+                self.message_ids.add(message.id)
+                self.inbox[message.id] = message
+                if record.steer:
+                    self.steering[message.id] = message
+            case records.MessageWithdrawn():
+                self._dequeue(record.turn)
+            case records.TurnStarted():
+                self._start_turn(record)
+            case records.TurnEnded():
+                self._end_turn(record)
+            case records.Steered():
+                message = self._dequeue(record.id, record.content)
+                self.open_turn.steered.append(record.id)
+                if record.answer is None:
+                    self.history.append(message)
+                    self.open_turn.answered = False
+            case records.Reminded():
+                self.reminders.append(record.text)
+                if record.repair:
+                    self.open_turn.repairs += 1
+                    self.open_turn.answered = False
+            case records.LastRoundCalled():
+                if self.turn and self.turn.last_round is None:
+                    self.turn.last_round = record.reason
+            case records.Emitted():
+                self.open_turn.text, self.open_turn.answered = record.text, True
+            case records.RequestOpened():
+                self.request_count += 1
+                self.open_turn.requests[record.request.id] = RequestState(record)
+            case records.RequestAnswered():
+                self.open_turn.requests[record.id].answer = record
+            case records.CallSuspended():
+                self.open_turn.batch[record.id].suspended = True
+                for request in self.open_turn.requests.values():
+                    request.suspended |= request.opened.call == record.id
+            case records.TurnSuspended():
+                self.open_turn.suspended = True
+            case records.TurnResumed():
+                self.open_turn.suspended = False
+                for call in self.open_turn.batch.values():
+                    call.suspended = False
+            case records.ChildSpent():
+                self.usage += record.usage
+                if self.turn and self.turn.id == record.turn:
+                    self.turn.spend.add(record.usage, record.rounds, record.tool_calls)
+            case records.PromptChanged():
+                self.system = record.system
+                if self.turn and self.turn.message.role == "system":
+                    self.turn.answered = True
+            case records.ToolsChanged():
+                self.tools = record.tools
+            case records.ModelChanged():
+                self.model = record.model
+            case records.HistoryCleared():
+                self.history, self.reminders = [], []
+            case records.SessionCreated():
+                self.created = record
+            case records.Note():
+                pass
+            case _:
+                assert_never(record)
+
+    def _dequeue(self, id: str, content: Content | None = None) -> Message:
+        self.steering.pop(id, None)
+        message = self.inbox.pop(id)
+        return message if content is None else replace(message, content=content)
+
+    def _start_turn(self, record: records.TurnStarted) -> None:
+        message = self._dequeue(record.turn, record.content)
+        self.turn = TurnState(record.turn, message, record.answer)
+        if record.answer is not None:
+            return
+        if message.role == "system":
+            self.instructions = message.text
+        elif self.history[-1:] != [message]:  # a failed message may be sent again
+            self.history.append(message)
+
+    def _start_round(self) -> None:
+        turn = self.open_turn
+        if turn.last_round is not None and not turn.tools_off:
+            turn.tools_off = True
+            self.reminders.append(f"{turn.last_round} {_WRAP_UP}")
+        turn.summary = None
+        if self.reminders:
+            text = "\n\n".join(self.reminders)
+            self.history.append(Message(f"<system-reminder>\n{text}\n</system-reminder>"))
+            self.reminders = []
+
+    def _add_response(self, response: ModelResponse) -> None:
+        turn, calls, text = self.open_turn, response.calls, response.text
+        usage = response.usage or Usage()
+        self.usage += usage
+        turn.spend.add(usage, 1, len(calls))
+        turn.text = text
+        if response.finish != "interrupted":
+            turn.answered, turn.exhausted = not calls, turn.tools_off
+        if calls or text.strip():
+            self.history.append(response)
+        turn.batch = {call.id: CallState(call) for call in calls}
+        self.call_ids.update(turn.batch)
+
+    def _finish_call(self, record: records.CallFinished) -> None:
+        turn = self.open_turn
+        turn.batch[record.result.id].result = record.result
+        if record.summary is not None:
+            turn.summary = record.summary
+        if not turn.unfinished:
+            self.history += [call.result for call in turn.batch.values() if call.result]
+            turn.batch, turn.requests = {}, {}
+            if turn.summary is not None:
+                turn.text, turn.answered = turn.summary, True
+
+    def _end_turn(self, record: records.TurnEnded) -> None:
+        turn, self.turn = self.open_turn, None
+        if record.outcome != "failed":
+            ending = Ending(record.outcome, turn.text, turn.spend.usage, record.failure)
+            self.endings |= dict.fromkeys([turn.id, *turn.steered], ending)

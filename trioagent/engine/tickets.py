@@ -1,0 +1,82 @@
+"""How a turn's end reaches those who wait for it."""
+
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+import trio
+from opentelemetry.context import Context, get_current
+
+from trioagent.engine.bus import Subscription
+from trioagent.engine.core import Core
+from trioagent.engine.errors import AgentError
+from trioagent.engine.state import Ending
+from trioagent.schema.events import Event, Reply, StreamChunk, TurnEnd, TurnStart
+from trioagent.schema.messages import Message
+
+OutputT = TypeVar("OutputT")
+
+STREAM_BUFFER = 256
+
+
+class Ticket:
+    """Stands for one message, from when it is accepted until its turn ends or suspends."""
+
+    def __init__(self, core: Core, message: Message) -> None:
+        assert message.id is not None
+        self.id = message.id
+        self.message = message
+        self.sent_from: Context = get_current()
+        self.done = trio.Event()
+        self.waited_for = False
+        self.streams: list[Subscription[Event]] = []
+        self._core = core
+        self.ending: Ending | None = None
+        self._cause: BaseException | None = None
+
+    def settle(self, ending: Ending, cause: BaseException | None = None, *, seen: bool) -> None:
+        """`seen` is whether the bus has carried this message's own `TurnEnd`."""
+        self.ending, self._cause = ending, cause
+        self._requests = self._core.requests.open if ending.outcome == "suspended" else []
+        for stream in self.streams:
+            self.end_stream(stream, seen=seen)
+        self.done.set()
+
+    def end_stream(self, stream: Subscription[Event], *, seen: bool) -> None:
+        assert self.ending is not None
+        if not seen:
+            stream._put(TurnStart(self.message, turn=self.id))
+            if self.ending.text:
+                stream._put(StreamChunk(self.ending.text, turn=self.id))
+            stream._put(TurnEnd(self.ending.outcome, turn=self.id))
+        self._core.bus.unsubscribe(stream)
+
+    def reply(self) -> Reply[Any]:
+        if self.ending is None:
+            raise RuntimeError("The turn has not ended yet: read its events through TurnEnd first.")
+        outcome, text, usage, _ = self.ending
+        output = None
+        with suppress(ValueError):
+            output = self._core.agent._output.parse(text)
+        return Reply(text, output, usage, outcome, self._requests, self.id)
+
+    def raise_failure(self) -> None:
+        if self.ending and self.ending.failure:
+            raise AgentError(self.ending.failure, self.ending.usage) from self._cause
+
+
+class TurnEvents(Subscription[Event], Generic[OutputT]):
+    """The events of one turn, through its `TurnEnd`."""
+
+    def __init__(self, ticket: Ticket, answers: bool) -> None:
+        super().__init__(lambda event: event.turn == ticket.id, STREAM_BUFFER, "wait", answers)
+        self._ticket = ticket
+
+    @property
+    def turn(self) -> str:
+        """The turn's id."""
+        return self._ticket.id
+
+    @property
+    def reply(self) -> Reply[OutputT]:
+        """How the turn ended. Raises `RuntimeError` before it has."""
+        return self._ticket.reply()

@@ -1,0 +1,73 @@
+"""Spans, through the OpenTelemetry API alone. With no SDK set up they cost almost nothing."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import msgspec
+import trio
+from opentelemetry import context, trace
+from opentelemetry.trace import Span, SpanKind, StatusCode
+
+from trioagent.engine.errors import AgentError, Suspended
+from trioagent.schema.failures import Failure
+from trioagent.schema.messages import Usage
+
+Attributes = Mapping[str, str | int | bool]
+
+
+class Tracer:
+    def __init__(self, provider: trace.TracerProvider | None = None, content: bool = False) -> None:
+        self._tracer = trace.get_tracer("trioagent", tracer_provider=provider)
+        self._content = content
+
+    @contextmanager
+    def span(
+        self,
+        name: str,
+        attributes: Attributes | None = None,
+        *,
+        parent: context.Context | None = None,
+        kind: SpanKind = SpanKind.INTERNAL,
+    ) -> Iterator[Span]:
+        """A current span. Errors are recorded by type, as their text may quote content."""
+        span = self._tracer.start_span(name, parent, kind, attributes)
+        if span is trace.INVALID_SPAN:
+            yield span
+            return
+        token = context.attach(trace.set_span_in_context(span))
+        try:
+            yield span
+        except trio.Cancelled:
+            span.set_attribute("trioagent.cancelled", True)
+            raise
+        except Suspended:
+            span.set_attribute("trioagent.suspended", True)
+            raise
+        except BaseException as error:
+            mark_failed(span, error.failure if isinstance(error, AgentError) else error)
+            raise
+        finally:
+            context.detach(token)
+            span.end()
+
+    def add_content(self, span: Span, name: str, value: object) -> None:
+        """Put content on a span, if the host has asked for that."""
+        if self._content and span.is_recording():
+            span.set_attribute(name, msgspec.json.encode(value).decode())
+
+
+def mark_failed(span: Span, cause: Failure | BaseException) -> None:
+    span.set_attribute("error.type", type(cause).__name__)
+    span.set_status(StatusCode.ERROR)
+
+
+def add_usage(span: Span, usage: Usage | None) -> None:
+    if usage is not None and span.is_recording():
+        span.set_attributes(
+            {
+                "gen_ai.usage.input_tokens": usage.input_tokens,
+                "gen_ai.usage.output_tokens": usage.output_tokens,
+                "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+                "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+            }
+        )

@@ -1,0 +1,1 @@
+"""Model services: a sans-IO codec for each dialect, behind one transport and one retry layer."""

@@ -1,0 +1,105 @@
+"""The one way out to the network.
+
+An httpx pool scans all its connections for every request, which is ruinous with hundreds in
+flight. So each request borrows a pool of its own from a free list, and all share an SSL context.
+"""
+
+import ssl
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+import httpx
+import trio
+
+CLOSE_TIMEOUT = 2.0
+KEEP_ALIVE = 60.0
+
+_LIMITS = httpx.Limits(keepalive_expiry=KEEP_ALIVE)
+_DROPPED = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
+
+
+class Transport:
+    def __init__(self) -> None:
+        self._free: dict[tuple[str, bytes], deque[tuple[float, httpx.AsyncHTTPTransport]]]
+        self._free = defaultdict(deque)
+        self._proxies = getproxies_environment()
+        self._ssl: dict[bool, ssl.SSLContext] = {}
+        self._closed = False
+
+    @asynccontextmanager
+    async def send(
+        self, request: httpx.Request
+    ) -> AsyncIterator[tuple[httpx.Response, AsyncIterator[bytes]]]:
+        """Give the response and its body. A body that is not read to its end is cut off at once."""
+        if self._closed:
+            raise RuntimeError("These services are closed: keep runs inside open_services().")
+        free = self._free[request.url.scheme, request.url.netloc]
+        while free and free[0][0] < trio.current_time() - KEEP_ALIVE:
+            await _close(free.popleft()[1])
+        kept_alive = bool(free)
+        pool = free.pop()[1] if free else self._new_pool(request.url)
+        reusable = False
+        try:
+            try:
+                response = await pool.handle_async_request(request)
+            except _DROPPED:
+                if not kept_alive:
+                    raise
+                response = await pool.handle_async_request(request)  # on a new connection
+            body = response.aiter_bytes()
+            try:
+                yield response, body
+                reusable = response.is_closed and not self._closed
+            finally:
+                await _unwind(body, response)
+        finally:
+            if reusable:
+                free.append((trio.current_time(), pool))
+            else:
+                await _close(pool)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        for free in list(self._free.values()):
+            while free:
+                await _close(free.pop()[1])
+
+    def _new_pool(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
+        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
+        if proxy and proxy_bypass_environment(url.netloc.decode(), self._proxies):
+            proxy = None
+        if proxy and "://" not in proxy:
+            proxy = f"http://{proxy}"
+        # Loading certificates takes tens of milliseconds, which plain HTTP need not spend.
+        secure = url.scheme == "https"
+        if secure not in self._ssl:
+            self._ssl[secure] = (
+                httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            )
+        return httpx.AsyncHTTPTransport(verify=self._ssl[secure], proxy=proxy, limits=_LIMITS)
+
+
+async def _unwind(body: AsyncIterator[bytes], response: httpx.Response) -> None:
+    """Finish httpx's nested generators now; left to the collector, they close in system tasks."""
+    if not response.is_closed:
+        with trio.CancelScope() as scope, suppress(Exception):
+            scope.shield = True
+            scope.cancel()
+            async for _ in body:
+                pass
+
+
+async def _close(pool: httpx.AsyncHTTPTransport) -> None:
+    with trio.move_on_after(CLOSE_TIMEOUT, shield=True):
+        await pool.aclose()
+
+
+@asynccontextmanager
+async def open_transport() -> AsyncIterator[Transport]:
+    transport = Transport()
+    try:
+        yield transport
+    finally:
+        await transport.aclose()

@@ -1,0 +1,35 @@
+"""What every struct of the schema shares: it is frozen, and tagged with its name in JSON."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+
+
+class Tagged(Struct, frozen=True, tag_field="type", tag=snake_case):
+    """In JSON, `"type"` holds the class name in snake case."""
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs and replace lone surrogates, which UTF-8 cannot carry."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def scrubbed(value: Any) -> Any:
+    """A deep copy of JSON-like data in which every string is well formed."""
+    match value:
+        case str():
+            return well_formed(value)
+        case dict():
+            return {scrubbed(key): scrubbed(item) for key, item in value.items()}
+        case list() | tuple():
+            return [scrubbed(item) for item in value]
+    return value

@@ -1,0 +1,215 @@
+"""What a run tells its subscribers, and the `Reply` that a turn ends in."""
+
+from typing import Any, Generic, Literal
+
+from msgspec import Struct
+from typing_extensions import TypeVar
+
+from trioagent.schema.base import Tagged
+from trioagent.schema.failures import Failure
+from trioagent.schema.messages import Content, Finish, Message, Outcome, Usage
+
+OutputT = TypeVar("OutputT", default=str)
+
+
+class _Event(Tagged, frozen=True, kw_only=True):
+    turn: str | None = None  # the id of the turn's message; None for events of the run
+
+
+class TurnStart(_Event, frozen=True):
+    message: Message[Content]
+
+
+class TurnEnd(_Event, frozen=True):
+    outcome: Outcome
+
+
+class Busy(_Event, frozen=True):
+    """The run was idle, and now has work."""
+
+
+class Idle(_Event, frozen=True):
+    """The run has nothing left that it can do."""
+
+
+class QueueChanged(_Event, frozen=True):
+    """`pending` messages wait in the inbox, the running turn's left out."""
+
+    pending: int
+
+
+class StreamChunk(_Event, frozen=True):
+    text: str
+
+
+class ReasoningChunk(_Event, frozen=True):
+    text: str
+
+
+class Retrying(_Event, frozen=True):
+    """The model call starts again in `delay` seconds: discard this round's chunks."""
+
+    failure: Failure
+    delay: float
+
+
+class StreamDone(_Event, frozen=True):
+    """A model call has finished. `usage` is None if the service reported none."""
+
+    finish: Finish
+    usage: Usage | None = None
+
+
+class ToolStart(_Event, frozen=True):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+class ToolProgress(_Event, frozen=True):
+    id: str
+    name: str
+    text: str
+
+
+class ToolDone(_Event, frozen=True):
+    """`output` is what the model is told. A suspended call has no `failure`, and starts again."""
+
+    id: str
+    name: str
+    ok: bool
+    output: str
+    failure: Failure | None = None
+
+
+class ConfirmRequest(_Event, frozen=True):
+    """May `tool` run with exactly these `arguments`? Answer with `run.respond_to_confirm`."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+    reason: str
+
+
+class AskRequest(_Event, frozen=True):
+    """A tool has a question. Answer with `run.respond_to_ask`."""
+
+    id: str
+    question: str
+
+
+class RequestClosed(_Event, frozen=True):
+    """A request was answered (`ok`), or denied for `reason`."""
+
+    id: str
+    ok: bool
+    reason: str | None = None
+    by: str | None = None
+
+
+class Memory(_Event, frozen=True):
+    op: Literal["remember", "forget"]
+    content: str
+
+
+class SystemRefreshed(_Event, frozen=True):
+    """The system prompt was built again."""
+
+
+class Compacted(_Event, frozen=True):
+    """The model's view of the history shrank. The sizes are estimates."""
+
+    tokens_before: int
+    tokens_after: int
+
+
+class LoopWarning(_Event, frozen=True):
+    """The model seems stuck, and has been told so."""
+
+    reason: str
+    message: str
+
+
+class TaskComplete(_Event, frozen=True):
+    """A tool ended the turn."""
+
+    summary: str
+
+
+class Interrupted(_Event, frozen=True):
+    """The turn was cut short."""
+
+
+class Error(_Event, frozen=True):
+    """The turn failed; the run goes on."""
+
+    failure: Failure
+
+
+class Fatal(_Event, frozen=True):
+    """The turn failed, and the run ends."""
+
+    failure: Failure
+
+
+class Subagent(_Event, frozen=True):
+    """An `event` of the child run that the tool call `id` opened."""
+
+    id: str
+    agent: str
+    session: str
+    event: "Event"
+
+
+class Lagged(_Event, frozen=True):
+    """This subscription, which has `overflow="drop"`, lost its `missed` oldest events."""
+
+    missed: int
+
+
+Request = ConfirmRequest | AskRequest
+Delta = StreamChunk | ReasoningChunk | Retrying
+
+Event = (
+    TurnStart
+    | TurnEnd
+    | Busy
+    | Idle
+    | QueueChanged
+    | StreamChunk
+    | ReasoningChunk
+    | Retrying
+    | StreamDone
+    | ToolStart
+    | ToolProgress
+    | ToolDone
+    | ConfirmRequest
+    | AskRequest
+    | RequestClosed
+    | Memory
+    | SystemRefreshed
+    | Compacted
+    | LoopWarning
+    | TaskComplete
+    | Interrupted
+    | Error
+    | Fatal
+    | Subagent
+    | Lagged
+)
+
+
+class Reply(Struct, Generic[OutputT], frozen=True):
+    """How a turn ended.
+
+    `text` is the model's last answer, and `output` is that answer as the agent's output type.
+    A typed `output` is certain only when the outcome is `completed`; otherwise it may be None.
+    `requests` are those that a suspended turn waits for.
+    """
+
+    text: str
+    output: OutputT
+    usage: Usage
+    outcome: Outcome
+    requests: list[Request] = []
+    turn: str = ""

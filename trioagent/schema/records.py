@@ -1,0 +1,252 @@
+"""The entries of a session's log. History, recovery and the audit trail are all read from them.
+
+These are stored, so a field may be added with a default, but never renamed or removed.
+"""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from trioagent.schema.base import Tagged
+from trioagent.schema.events import Request
+from trioagent.schema.failures import Failure
+from trioagent.schema.messages import (
+    Content,
+    Message,
+    ModelResponse,
+    Outcome,
+    ToolResult,
+    ToolSpec,
+    Usage,
+)
+
+__all__ = [
+    "CallFinished",
+    "CallStarted",
+    "CallSuspended",
+    "ChildSpent",
+    "Emitted",
+    "HistoryCleared",
+    "LastRoundCalled",
+    "MessageQueued",
+    "MessageWithdrawn",
+    "ModelChanged",
+    "ModelResponded",
+    "Note",
+    "OpenRequest",
+    "PromptChanged",
+    "Record",
+    "Reminded",
+    "RequestAnswered",
+    "RequestOpened",
+    "RoundStarted",
+    "SessionCreated",
+    "Steered",
+    "ToolsChanged",
+    "TurnEnded",
+    "TurnResumed",
+    "TurnStarted",
+    "TurnSuspended",
+]
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class _Record(Tagged, frozen=True, kw_only=True, omit_defaults=True):
+    seq: int = 0  # 1 for a session's first record, then rising by one
+    time: datetime = EPOCH
+
+
+class SessionCreated(_Record, frozen=True):
+    """`parent` is the session of the run that opened this one as a child."""
+
+    agent: str
+    user: str | None = None
+    parent: str | None = None
+
+
+class PromptChanged(_Record, frozen=True):
+    system: str
+
+
+class ToolsChanged(_Record, frozen=True):
+    tools: list[ToolSpec]
+
+
+class ModelChanged(_Record, frozen=True):
+    model: str
+
+
+class MessageQueued(_Record, frozen=True):
+    """A message was accepted. With `steer`, a running turn may take it in."""
+
+    message: Message[Content]
+    steer: bool = False
+
+
+class MessageWithdrawn(_Record, frozen=True):
+    """A queued message left the inbox without being run."""
+
+    turn: str
+    failure: Failure
+
+
+class TurnStarted(_Record, frozen=True):
+    """A hook may have replaced the message's `content`, or given the `answer` itself."""
+
+    turn: str
+    content: Content | None = None
+    answer: str | None = None
+
+
+class Steered(_Record, frozen=True):
+    """The running turn took in the steering message `id`; the other fields are as in a turn's."""
+
+    id: str
+    content: Content | None = None
+    answer: str | None = None
+
+
+class Reminded(_Record, frozen=True):
+    """`text` goes at the end of the next request. With `repair`, it asks for valid output."""
+
+    text: str
+    repair: bool = False
+
+
+class LastRoundCalled(_Record, frozen=True):
+    """The turn's next round has its tools off, and is its last."""
+
+    reason: str
+
+
+class RoundStarted(_Record, frozen=True):
+    """A request was built from the log up to here."""
+
+
+class ModelResponded(_Record, frozen=True):
+    response: ModelResponse
+
+
+class Emitted(_Record, frozen=True):
+    """The turn was answered with `text`, and no model call."""
+
+    text: str
+
+
+class RequestOpened(_Record, frozen=True):
+    """The tool call `call` asked. `key` lets it find the answer when it is entered again.
+
+    A `forwarded` request is a child run's, and is answered in its parent's session.
+    """
+
+    request: Request
+    call: str
+    key: str
+    expires: datetime | None = None
+    forwarded: bool = False
+
+
+class RequestAnswered(_Record, frozen=True):
+    """Who decided what. `answer` is the reply to a question; `reason` explains a decision."""
+
+    id: str
+    ok: bool
+    answer: str | None = None
+    reason: str | None = None
+    by: str | None = None
+
+
+class CallStarted(_Record, frozen=True):
+    """The tool is about to run with exactly these `arguments`."""
+
+    id: str
+    arguments: dict[str, Any]
+
+
+class CallSuspended(_Record, frozen=True):
+    """The call waits for an answer, and is entered again when the turn resumes."""
+
+    id: str
+
+
+class CallFinished(_Record, frozen=True):
+    """With a `summary`, the tool asked for the turn to end after its batch."""
+
+    result: ToolResult
+    failure: Failure | None = None
+    summary: str | None = None
+
+
+class ChildSpent(_Record, frozen=True):
+    """A child run's round, charged to this session, and to `turn` if that is still open."""
+
+    turn: str | None
+    usage: Usage
+    rounds: int = 0
+    tool_calls: int = 0
+
+
+class TurnSuspended(_Record, frozen=True):
+    turn: str
+
+
+class TurnResumed(_Record, frozen=True):
+    """A turn that a suspension or a crash left open carries on."""
+
+    turn: str
+
+
+class TurnEnded(_Record, frozen=True):
+    turn: str
+    outcome: Outcome
+    failure: Failure | None = None
+
+
+class HistoryCleared(_Record, frozen=True):
+    pass
+
+
+class Note(_Record, frozen=True):
+    """A hook's or a tool's own entry. The model never sees it."""
+
+    kind: str
+    data: Any = None
+
+
+Record = (
+    SessionCreated
+    | PromptChanged
+    | ToolsChanged
+    | ModelChanged
+    | MessageQueued
+    | MessageWithdrawn
+    | TurnStarted
+    | Steered
+    | Reminded
+    | LastRoundCalled
+    | RoundStarted
+    | ModelResponded
+    | Emitted
+    | RequestOpened
+    | RequestAnswered
+    | CallStarted
+    | CallSuspended
+    | CallFinished
+    | ChildSpent
+    | TurnSuspended
+    | TurnResumed
+    | TurnEnded
+    | HistoryCleared
+    | Note
+)
+
+
+class OpenRequest(Struct, frozen=True):
+    """A request in a store that nobody has answered yet."""
+
+    session: str
+    user: str | None
+    request: Request
+    opened: datetime

@@ -1,0 +1,28 @@
+"""Services for tests, made by the same wiring as the live ones."""
+
+from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from typing import Any
+
+import trio
+
+from trioagent.engine.services import Services
+from trioagent.testing.scripted import ScriptedProvider
+from trioagent.wiring import open_services
+
+START = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+def fake_services(**overrides: Any) -> AbstractAsyncContextManager[Services]:
+    """`open_services` with no disk and no network, fixed ids, and dates that follow Trio's clock.
+
+    Takes the same keywords; pass `provider=ScriptedProvider(...)` to give the model its lines.
+    """
+    numbers, started = count(1), trio.current_time()
+    defaults: dict[str, Any] = {
+        "provider": ScriptedProvider([]),
+        "ids": lambda: f"session_{next(numbers)}",
+        "now": lambda: START + timedelta(seconds=trio.current_time() - started),
+    }
+    return open_services(**defaults | overrides)

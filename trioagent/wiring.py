@@ -1,0 +1,136 @@
+"""The composition root: where the engine meets providers and stores."""
+
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime
+from typing import Generic, Unpack
+
+from opentelemetry.trace import TracerProvider
+from typing_extensions import TypedDict, TypeVar
+
+from trioagent.engine.agent import Agent
+from trioagent.engine.core import Options
+from trioagent.engine.opening import start_run
+from trioagent.engine.requests import Askers, AskUser, Confirm
+from trioagent.engine.run import Run
+from trioagent.engine.services import MemoryStore, Provider, Services, Store
+from trioagent.engine.tracing import Tracer
+from trioagent.providers.router import Router
+from trioagent.providers.transport import open_transport
+from trioagent.schema.events import Reply
+from trioagent.schema.failures import Failure
+from trioagent.stores.in_memory import InMemoryMemory, InMemoryStore
+
+DepsT = TypeVar("DepsT")
+OutputT = TypeVar("OutputT")
+
+
+def _random_id() -> str:
+    return secrets.token_hex(8)
+
+
+def _wall_clock() -> datetime:
+    return datetime.now(UTC)
+
+
+@asynccontextmanager
+async def open_services(
+    *,
+    store: Store | None = None,
+    memory: MemoryStore | None = None,
+    provider: Provider | None = None,
+    providers: Mapping[str, Provider] | None = None,
+    ids: Callable[[], str] = _random_id,
+    now: Callable[[], datetime] = _wall_clock,
+    tracer_provider: TracerProvider | None = None,
+    trace_content: bool = False,
+) -> AsyncIterator[Services]:
+    """Open the live services, for any number of runs to share. Leaving closes their connections.
+
+    Args:
+        store: Keeps sessions. By default, in memory.
+        memory: Keeps what agents remember. By default, in memory.
+        provider: Serves every model, in place of the built-in providers.
+        providers: Serve the models with these prefixes.
+        ids: Names new sessions.
+        now: Dates records.
+        tracer_provider: Receives spans, in place of OpenTelemetry's global provider.
+        trace_content: Put messages, arguments and results on spans.
+    """
+    tracer = Tracer(tracer_provider, trace_content)
+    async with open_transport() as transport:
+        yield Services(
+            providers=Router(transport, tracer, providers or {}, provider),
+            store=InMemoryStore() if store is None else store,
+            memory=InMemoryMemory() if memory is None else memory,
+            ids=ids,
+            now=now,
+            tracer=tracer,
+        )
+
+
+@asynccontextmanager
+async def open_run(
+    agent: Agent[DepsT, OutputT],
+    services: Services | None = None,
+    *,
+    session: str | None = None,
+    user: str | None = None,
+    deps: DepsT | None = None,
+    confirm: Confirm = None,
+    ask: AskUser = None,
+    request_timeout: float | None = None,
+    is_fatal: Callable[[Failure], bool] | None = None,
+    log: Callable[[str, str], object] | None = None,
+) -> AsyncIterator[Run[DepsT, OutputT]]:
+    """Bring an agent to life. Nothing of the run outlives the `async with`.
+
+    Leaving normally waits for the turns that were sent. An exception or a cancellation
+    interrupts the running turn and withdraws the queued ones.
+
+    Args:
+        services: By default, ones that this run opens for itself.
+        session: The id of the session to create or load. By default, a new one.
+        user: Whose session and memory this is. A stored session refuses any other user.
+        deps: Given to tools and hooks as `ctx.deps`, and never stored.
+        confirm: An async function of a `ConfirmRequest` that returns True to approve, and False
+            or a reason to deny; or `"suspend"`.
+        ask: An async function of an `AskRequest` that returns the answer; or `"suspend"`.
+        request_timeout: Seconds after which an unanswered request is denied.
+        is_fatal: Picks the failures that end the run.
+        log: Called with a label (LLM_INPUT, LLM_OUTPUT, TOOL_CALLS) and its JSON text.
+    """
+    async with AsyncExitStack() as stack:
+        services = services or await stack.enter_async_context(open_services())
+        options = Options(
+            session=services.ids() if session is None else session,
+            user=user,
+            deps=deps,
+            askers=Askers(confirm, ask, request_timeout),
+            is_fatal=is_fatal,
+            log=log,
+        )
+        yield await stack.enter_async_context(start_run(agent, services, options))
+
+
+class _RunOptions(TypedDict, Generic[DepsT], total=False):
+    session: str | None
+    user: str | None
+    deps: DepsT | None
+    confirm: Confirm
+    ask: AskUser
+    request_timeout: float | None
+    is_fatal: Callable[[Failure], bool] | None
+    log: Callable[[str, str], object] | None
+
+
+async def run_once(
+    agent: Agent[DepsT, OutputT],
+    message: object,
+    services: Services | None = None,
+    **options: Unpack[_RunOptions[DepsT]],
+) -> Reply[OutputT]:
+    """One run of one turn. Takes the options of `open_run`, and ends like `Run.turn`."""
+    async with open_run(agent, services, **options) as run:
+        return await run.turn(message)
