@@ -10,6 +10,10 @@ test *args:
 slow:
     uv run pytest -m slow
 
+# Fault sweeps over many schedules
+sweep injections="200000":
+    uv run python -m tests.long_sweep {{injections}}
+
 # Tests against a real model server
 live url="http://127.0.0.1:8080":
     LIVE_MODEL_URL={{url}} uv run pytest -m live

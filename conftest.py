@@ -3,14 +3,17 @@ import re
 
 import pytest
 
+pytest_plugins = ["pytester"]
+
 OUTSIDE = re.compile(r".*_API_KEY|.*_BASE_URL|.*_PROXY|OLLAMA_HOST|TRIOAGENT_.*|OTEL_.*", re.I)
 
 
 @pytest.fixture(autouse=True)
-def clean_environment(monkeypatch, tmp_path):
+def clean_environment(monkeypatch, tmp_path, pytestconfig):
     """No test can reach a vendor or the user's own files, whatever the shell has set."""
-    for name in filter(OUTSIDE.fullmatch, list(os.environ)):
-        monkeypatch.delenv(name)
+    if not pytestconfig.option.record_transcripts:  # recording needs a model
+        for name in filter(OUTSIDE.fullmatch, list(os.environ)):
+            monkeypatch.delenv(name)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or every subprocess compiles
     for name in ("HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
         monkeypatch.setenv(name, str(tmp_path / "home"))

@@ -8,6 +8,7 @@ engine, the tools and the approval are real either way.
 
 import os
 import sys
+import termios
 from contextlib import suppress
 from typing import Literal
 
@@ -93,6 +94,8 @@ def show(text: str, end: str = "\n") -> None:
 
 
 async def ask_yes(question: str) -> bool:
+    if sys.stdin.isatty():
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead is not an answer
     show(f"{question} [y/N] ", end="")
     with suppress(PermissionError):  # a redirected file cannot be polled, and need not be
         await trio.lowlevel.wait_readable(sys.stdin)  # unlike input(), this can be cancelled

@@ -1,5 +1,6 @@
 """The composition root: where the engine meets providers and stores."""
 
+import os
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -21,6 +22,7 @@ from trioagent.providers.transport import open_transport
 from trioagent.schema.events import Reply
 from trioagent.schema.failures import Failure
 from trioagent.stores.in_memory import InMemoryMemory, InMemoryStore
+from trioagent.transcripts.recording import recorded
 
 DepsT = TypeVar("DepsT")
 OutputT = TypeVar("OutputT")
@@ -41,6 +43,7 @@ async def open_services(
     memory: MemoryStore | None = None,
     provider: Provider | None = None,
     providers: Mapping[str, Provider] | None = None,
+    record: str | os.PathLike[str] | None = None,
     ids: Callable[[], str] = _random_id,
     now: Callable[[], datetime] = _wall_clock,
     tracer_provider: TracerProvider | None = None,
@@ -53,14 +56,16 @@ async def open_services(
         memory: Keeps what agents remember. By default, in memory.
         provider: Serves every model, in place of the built-in providers.
         providers: Serve the models with these prefixes.
+        record: The file for the first session's transcript. Those of others go beside it.
         ids: Names new sessions.
         now: Dates records.
         tracer_provider: Receives spans, in place of OpenTelemetry's global provider.
         trace_content: Put messages, arguments and results on spans.
     """
     tracer = Tracer(tracer_provider, trace_content)
-    async with open_transport() as transport:
-        yield Services(
+    async with AsyncExitStack() as stack:
+        transport = await stack.enter_async_context(open_transport())
+        services = Services(
             providers=Router(transport, tracer, providers or {}, provider),
             store=InMemoryStore() if store is None else store,
             memory=InMemoryMemory() if memory is None else memory,
@@ -68,6 +73,9 @@ async def open_services(
             now=now,
             tracer=tracer,
         )
+        if record is not None:
+            services = await stack.enter_async_context(recorded(services, record))
+        yield services
 
 
 @asynccontextmanager

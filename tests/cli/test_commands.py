@@ -52,15 +52,15 @@ async def test_a_bad_setup_says_how_to_fix_it(flags, advice):
     assert "Traceback" not in err
 
 
-async def test_chat_keeps_the_conversation_asks_and_survives_errors(server):
+async def test_chat_keeps_the_conversation_denies_on_a_pipe_and_survives_errors(server):
     server.replies += [refuses(400, "oops"), DEPLOY, says("done")]
-    stdin = "one\r\n\ntwo\ny\nbye\nnever sent\n"
+    stdin = "one\r\n\ntwo\nbye\nnever sent\n"
     _, out, err = await trioagent("chat", *BOT, *model_flags(server), stdin=stdin, cwd=ROOT)
     assert out == "done\n"
     assert "oops" in err
-    assert "Deploy v9 to prod?" in err
     contents = [message["content"] for message in server.requests[-1]["messages"][1:]]
-    assert contents == ["one", "two", None, "Deployed v9 to prod"]
+    assert contents[:3] == ["one", "two", None]
+    assert "nobody to ask" in contents[3]
 
 
 async def test_ctrl_c_ends_run_quietly(server, nursery):

@@ -428,3 +428,19 @@ def test_ctrl_c_stops_the_run_and_arrives_bare(how):
     with pytest.raises(KeyboardInterrupt):
         trio.run(main)
     assert "may have had effects" in results(runs[0])[0].text
+
+
+@pytest.mark.parametrize("wait", [lambda run: run.turn("go"), lambda run: collect(run, "go")])
+async def test_no_tool_starts_once_the_senders_scope_is_cancelled(wait):
+    class Cancel:
+        def before_tool(self, ctx, call):
+            scope.cancel()
+
+    deploy, done = make_deploy()
+    async with scripted(
+        lambda _: call("deploy", env="dev"), tools=[deploy], hooks=[Cancel()]
+    ) as run:
+        for _ in range(30):
+            with trio.CancelScope() as scope:
+                await wait(run)
+    assert done == []

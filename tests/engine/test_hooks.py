@@ -181,3 +181,15 @@ async def test_a_hooks_child_run_is_charged_to_the_session():
 def test_what_is_not_a_hook_is_refused(thing, advice):
     with pytest.raises(TypeError, match=advice):
         Agent("m", hooks=[thing])
+
+
+async def test_steering_that_a_hook_answers_earns_no_round():
+    async def answer(request):
+        await run.steer("/ping")
+        return "done"
+
+    pong = hook(
+        on_message=lambda ctx, message: ta.Emit("pong") if message.text == "/ping" else None
+    )
+    async with scripted([answer], hooks=[pong]) as run:
+        assert (await run.turn("go")).text == "done"

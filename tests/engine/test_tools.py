@@ -280,3 +280,23 @@ async def test_call_ids_are_made_unique():
     async with scripted([[same, same], same, "ok"], tools=[echo]) as run:
         await run.turn("go")
     assert len({each.id for each in results(run)}) == 3
+
+
+async def test_what_a_partial_binds_is_hidden_from_the_model():
+    async def query(sql: str, token: str) -> str:
+        return token
+
+    bound = tool(functools.partial(query, token="SECRET"), name="query")
+    assert "token" not in str(bound.spec)
+    assert not (await result_of(bound, sql="", token="other")).ok
+
+
+async def test_a_sync_tool_can_emit_and_a_misused_error_only_fails_its_call():
+    @tool
+    def threaded(ctx: ToolContext) -> None:
+        ctx.emit(ta.Memory("remember", "x"))
+        raise AgentError("not found")
+
+    async with scripted([call("threaded"), "ok"], tools=[threaded]) as run:
+        assert len(only(ta.Memory, await collect(run, "go"))) == 1
+    assert "ToolFailed('not found')" in results(run)[0].text

@@ -305,6 +305,7 @@ class Endless:
         return ta.ModelResponse([call("echo", text="x") if self.left > 0 else ta.Text("done")])
 
 
+@pytest.mark.slow
 async def test_5000_rounds_grow_neither_the_stack_nor_the_task_count():
     provider, agent = Endless(5000), Agent("m", tools=[echo], limits=Limits(rounds=None))
     async with fake_services(provider=provider) as services:
@@ -312,6 +313,7 @@ async def test_5000_rounds_grow_neither_the_stack_nor_the_task_count():
     assert (provider.left, len(provider.seen)) == (0, 1)
 
 
+@pytest.mark.slow
 async def test_10000_turns_grow_neither_the_stack_nor_the_task_count():
     provider = Endless(0)
     async with (
@@ -321,3 +323,12 @@ async def test_10000_turns_grow_neither_the_stack_nor_the_task_count():
         for _ in range(10_000):
             await run.turn("go")
     assert (provider.left, len(provider.seen)) == (-10_000, 1)
+
+
+async def test_a_message_that_failed_part_way_is_not_started_over():
+    script = [call("echo", text="x"), failures.ProviderFailed("no"), "ok"]
+    async with scripted(script, tools=[echo]) as run:
+        with pytest.raises(AgentError):
+            await run.turn(Message("go", id="a"))
+        await run.turn(Message("go", id="a"))
+    assert "do not repeat" in run.provider.requests[-1].history[-1].text

@@ -38,6 +38,7 @@ async def test_typed_output_in_the_same_turn_as_tools_and_streaming():
         (City | str, "just words", "just words"),
         (City | None, "null", None),
         (list[int], "[1, 2]", [1, 2]),
+        (int | str, '"12"', "12"),
         (Literal["yes", "no"], "yes", "yes"),
     ],
 )
@@ -75,3 +76,22 @@ async def test_typed_input():
 def test_an_unusable_output_type_fails_at_once():
     with pytest.raises(TypeError, match="Use a type that msgspec knows"):
         Agent("m", output=subprocess.Popen)
+
+
+async def test_a_types_own_check_earns_a_repair_which_stays_in_its_turn():
+    class Positive(Struct):
+        n: int
+
+        def __post_init__(self):
+            assert self.n > 0
+
+    class Impatient:
+        def before_model(self, ctx):
+            if len(ctx.history) == 2:
+                raise OSError
+
+    async with scripted(['{"n": -1}', '{"n": 1}'], output=Positive, hooks=[Impatient()]) as run:
+        with pytest.raises(AgentError, match="OSError"):
+            await run.turn("one")
+        assert (await run.turn("two")).output.n == 1
+    assert run.provider.requests[-1].history[-1].text == "two"

@@ -280,3 +280,9 @@ async def test_the_key_and_the_deps_appear_nowhere(server, spans, caplog):
     traces = [span.to_json() for span in spans.get_finished_spans()]
     error = traceback.format_exception(caught.value)
     assert key not in repr([agent, agent.model, services, run, log, traces, caplog.text, error])
+
+
+@pytest.mark.parametrize("then", [DROP, HANG])
+async def test_what_the_connection_does_after_done_is_of_no_matter(server, then):
+    server.replies.append(Http([*says("hi").pieces, then]))
+    assert (await run_once(Agent(server.model()), "go")).text == "hi"

@@ -1,14 +1,16 @@
 """Puts a run's requests to the person at the terminal."""
 
 import json
+import sys
 
 from trioagent import AskRequest, ConfirmRequest, Run
 from trioagent.cli.terminal import Lines, remark
 
 
 async def answer(run: Run, request: ConfirmRequest | AskRequest, lines: Lines) -> None:
-    if all(each.id != request.id for each in run.requests):
-        return  # closed while an earlier one was on the screen
+    if not sys.stdin.isatty() or all(each.id != request.id for each in run.requests):
+        return  # nobody is there, or it closed while an earlier one was on the screen
+    lines.discard()
     if isinstance(request, AskRequest):
         remark(request.question)
         line = await lines.read("? ")

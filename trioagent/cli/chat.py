@@ -1,6 +1,5 @@
 """`trioagent chat`: read a line, show its turn, and again."""
 
-import json
 import signal
 import sys
 from collections.abc import AsyncIterator
@@ -8,11 +7,11 @@ from typing import Any
 
 import trio
 
-import trioagent
-from trioagent import AgentError, Event, Run
+from trioagent import AgentError, AskRequest, ConfirmRequest, Fatal, Run
 from trioagent.cli.asking import answer
 from trioagent.cli.loading import Setup
-from trioagent.cli.terminal import Lines, explain, remark, say
+from trioagent.cli.printing import Printer
+from trioagent.cli.terminal import Lines, explain, remark
 
 FAREWELLS = ("/exit", "exit", "quit", "bye")
 
@@ -30,7 +29,7 @@ async def chat_loop(setup: Setup) -> int:
                     nursery.cancel_scope.cancel()
             except* BrokenPipeError:
                 raise BrokenPipeError from None
-    return int(chat.failed and not sys.stdin.isatty())
+    return chat.exit_code
 
 
 class Chat:
@@ -38,14 +37,15 @@ class Chat:
         self._run = run
         self._lines = Lines()
         self._step = trio.CancelScope()
-        self._mid_line = False
+        self._printer = Printer()
         self._over = False
-        self.failed = False
+        self.exit_code = 0
 
     async def cancel_on(self, signals: AsyncIterator[int]) -> None:
         async for _ in signals:
             self._step.cancel()
-            self._over |= not sys.stdin.isatty()  # Ctrl-C ends a script
+            if not sys.stdin.isatty():  # Ctrl-C ends a script
+                self._over, self.exit_code = True, 130
 
     async def converse(self) -> None:
         while not self._over:
@@ -56,38 +56,18 @@ class Chat:
                 if line.strip():
                     await self._take_turn(line)
             if self._step.cancelled_caught:
-                self._mid_line = False
+                self._printer = Printer()
                 remark("\n[interrupted]")
 
     async def _take_turn(self, line: str) -> None:
         try:
-            async with self._run.stream(line, answers=True) as events:
+            async with self._run.stream(line, answers=sys.stdin.isatty()) as events:
                 async for event in events:
-                    await self._show(event)
+                    self._printer.show(event)
+                    if isinstance(event, ConfirmRequest | AskRequest):
+                        await answer(self._run, event, self._lines)
+                    self._over |= isinstance(event, Fatal)
         except (AgentError, ValueError) as error:
-            self.failed = True
+            if self._over or not sys.stdin.isatty():
+                self.exit_code = 1
             remark(f"Error: {explain(error.failure) if isinstance(error, AgentError) else error}")
-
-    async def _show(self, event: Event) -> None:
-        if isinstance(event, trioagent.StreamChunk):
-            say(event.text)
-            self._mid_line = not event.text.endswith("\n")
-            return
-        if self._mid_line and not isinstance(event, trioagent.ReasoningChunk):
-            say("\n")
-            self._mid_line = False
-        match event:
-            case trioagent.ConfirmRequest() | trioagent.AskRequest():
-                await answer(self._run, event, self._lines)
-            case trioagent.ToolStart(name=name, arguments=arguments):
-                remark(f"[{name} {json.dumps(arguments, ensure_ascii=False)[:200]}]")
-            case trioagent.ToolDone(name=name, ok=False, output=output):
-                remark(f"[{name}: {output[:200]}]")
-            case trioagent.Retrying(failure=failure, delay=delay):
-                remark(f"[trying again in {delay:.0f} s: {explain(failure)}]")
-            case trioagent.TaskComplete(summary=summary):
-                say(f"{summary}\n")
-            case trioagent.TurnEnd(outcome="limit"):
-                remark("[the turn stopped at a limit]")
-            case trioagent.Fatal():
-                self._over = True

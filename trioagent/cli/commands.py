@@ -12,7 +12,9 @@ from trioagent import AgentError
 from trioagent.cli.chat import chat_loop
 from trioagent.cli.loading import Setup
 from trioagent.cli.once import run_prompt
+from trioagent.cli.playing import play
 from trioagent.cli.terminal import explain, plain
+from trioagent.transcripts import TranscriptError, TranscriptMismatch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,6 +32,7 @@ def agent_options(command: F) -> F:
             metavar="MODULE:NAME",
             help="An Agent of your own, found from the current folder.",
         ),
+        click.option("--record", metavar="FILE", help="Save a transcript, for `trioagent replay`."),
     ]
     for option in reversed(options):
         command = option(command)
@@ -58,11 +61,24 @@ def chat(**flags: Any) -> None:
     _exit_with(chat_loop, Setup(**flags))
 
 
+@main.command()
+@click.argument("file")
+@click.option("--agent", metavar="MODULE:NAME", help="Check this Agent against the transcript.")
+@click.option("--live-tools", is_flag=True, help="Really run the agent's tools.")
+def replay(file: str, agent: str | None, live_tools: bool) -> None:
+    """Play a transcript through the engine. Exits with 1 if anything differs."""
+    if live_tools and not agent:
+        raise click.UsageError("--live-tools needs --agent, whose tools are to run.")
+    _exit_with(play, file, agent, live_tools)
+
+
 def _exit_with(command: Callable[..., Awaitable[int]], *arguments: object) -> None:
     try:
         code = trio.run(command, *arguments)
     except AgentError as error:
         raise click.ClickException(plain(explain(error.failure))) from None
+    except (TranscriptError, TranscriptMismatch) as error:
+        raise click.ClickException(plain(str(error))) from None
     except KeyboardInterrupt:
         code = 130
     except BrokenPipeError:

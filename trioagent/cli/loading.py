@@ -10,8 +10,9 @@ from typing import Any
 
 import click
 
-from trioagent import Agent, Model, Run, open_run
+from trioagent import Agent, Model, Run, open_run, open_services
 from trioagent.cli.terminal import plain
+from trioagent.transcripts import TranscriptError
 
 NO_MODEL = """\
 No model is set. Choose one in any of these ways:
@@ -35,6 +36,7 @@ class Setup:
     model: str | None = None
     base_url: str | None = None
     agent: str | None = None
+    record: str | None = None
 
     def load_agent(self) -> Agent[Any, Any]:
         if self.agent:
@@ -51,14 +53,16 @@ class Setup:
             model = dataclasses.replace(model, id=chosen.id, price=None) if same_service else chosen
         if self.base_url:
             model = dataclasses.replace(model, base_url=self.base_url)
-        return agent.with_model(model)
+        return agent.replace(model=model)
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Run[Any, Any]]:
         async with AsyncExitStack() as stack:
             try:
-                run = await stack.enter_async_context(open_run(self.load_agent()))
-            except (ValueError, TypeError) as error:
+                agent = self.load_agent()
+                services = await stack.enter_async_context(open_services(record=self.record))
+                run = await stack.enter_async_context(open_run(agent, services))
+            except (ValueError, TypeError, TranscriptError) as error:
                 raise BadSetup(error) from None
             yield run
 

@@ -8,7 +8,7 @@ import msgspec
 from trioagent import AskRequest, ConfirmRequest, ToolDone
 from trioagent.cli.asking import answer
 from trioagent.cli.loading import BadSetup, Setup
-from trioagent.cli.terminal import Lines, remark, say
+from trioagent.cli.terminal import Lines, cut_off, remark, say
 from trioagent.failures import PermissionDenied
 
 LIMIT_REACHED = 3
@@ -25,8 +25,10 @@ async def run_prompt(setup: Setup, prompt: str, as_json: bool) -> int:
             if as_json:
                 sys.stdout.buffer.write(msgspec.json.encode(event) + b"\n")
                 sys.stdout.buffer.flush()
+            if warning := cut_off(event):
+                remark(warning)
             match event:
-                case ConfirmRequest() | AskRequest() if sys.stdin.isatty():
+                case ConfirmRequest() | AskRequest():
                     await answer(run, event, lines)
                 case ToolDone(failure=PermissionDenied(message=message)) if not as_json:
                     remark(f"{event.name}: {message}")

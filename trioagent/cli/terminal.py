@@ -3,11 +3,12 @@
 import os
 import re
 import sys
+import termios
 from contextlib import suppress
 
 import trio
 
-from trioagent import Failure
+from trioagent import Event, Failure, StreamDone
 from trioagent.failures import ProviderFailed
 
 # Control characters other than tab and newline, and those that reorder text.
@@ -31,6 +32,14 @@ def remark(text: str, end: str = "\n") -> None:
     print(plain(text), end=end, file=sys.stderr, flush=True)
 
 
+def cut_off(event: Event) -> str | None:
+    """Why a model's answer is not whole, if the event says that it is not."""
+    if isinstance(event, StreamDone) and event.finish in ("length", "content_filter"):
+        by = "the length limit" if event.finish == "length" else "the service's content filter"
+        return f"[the answer was cut off by {by}]"
+    return None
+
+
 def explain(failure: Failure) -> str:
     if isinstance(failure, ProviderFailed):
         status = f", HTTP {failure.status}" if failure.status else ""
@@ -43,6 +52,11 @@ class Lines:
 
     def __init__(self) -> None:
         self._buffer = bytearray()
+
+    def discard(self) -> None:
+        """Forget what was typed ahead: it was not an answer to a question not yet shown."""
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        self._buffer.clear()
 
     async def read(self, prompt: str) -> str | None:
         """The next line, or None at the end of the input."""

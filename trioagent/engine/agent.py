@@ -1,7 +1,6 @@
 """An agent's definition. It holds nothing live, so any number of runs can share it."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from copy import copy
 from dataclasses import dataclass
 from typing import Any, Generic, Self
 
@@ -83,8 +82,7 @@ class Agent(Generic[DepsT, OutputT]):
         tools = [each.name for each in self.tools]
         return f"<Agent {self.name}: {self.model.id}, tools={tools}>"
 
-    def with_model(self, model: Model | str) -> Self:
-        """The same agent on another model."""
-        other = copy(self)
-        vars(other)["model"] = as_model(model)
-        return other
+    def replace(self, **changes: Any) -> Self:
+        """A copy of the agent, with some of its constructor's arguments changed."""
+        current = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return type(self)(**current | changes)

@@ -95,7 +95,10 @@ class RunContext(Generic[DepsT_co]):
 
     def emit(self, event: Memory | Compacted | LoopWarning) -> None:
         """Publish one of the events that belong to tools and hooks."""
-        self._core.bus.publish(replace(event, turn=self.turn))
+        if trio.lowlevel.in_trio_run():
+            self._core.bus.publish(replace(event, turn=self.turn))
+        else:  # a sync tool's thread
+            trio.from_thread.run_sync(self.emit, event)
 
     def refresh(self) -> None:
         """Have the system prompt built again before the next round."""

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -148,23 +149,27 @@ class Dispatcher:
             return refusal.failure
         await trio.lowlevel.checkpoint_if_cancelled()
         await core.journal.write(records.CallStarted(call.id, arguments))
-        await trio.lowlevel.checkpoint_if_cancelled()
+        # A cancelled sender passes its cancellation on when it next runs. Two passes of the
+        # scheduler, whose order is random, are sure to have let it.
+        await trio.lowlevel.checkpoint()
+        await trio.lowlevel.checkpoint()
         self._announce_start(call, arguments)
         if tool.signature.context_name:
             keywords[tool.signature.context_name] = context
-        return await self._execute(tool, context, keywords)
+        return await self._execute(tool, context, replace(call, arguments=arguments), keywords)
 
     async def _execute(
-        self, tool: Tool[Any], context: ToolContext[Any], keywords: dict[str, Any]
+        self, tool: Tool[Any], context: ToolContext[Any], call: ToolCall, keywords: dict[str, Any]
     ) -> _Returned | Failure:
         def enter() -> Any:
-            self._not_entered.discard(context.call_id)
+            self._not_entered.discard(call.id)
             return tool.function(**keywords)
 
+        run = enter if tool.is_async else partial(trio.to_thread.run_sync, enter)
         failure: Failure | None = None
         with trio.move_on_after(tool.timeout or math.inf):
             try:
-                value = await (enter() if tool.is_async else trio.to_thread.run_sync(enter))
+                value = await self._core.services.call_tool(context, call, run)
             except* Exception as group:
                 logger.info("The tool %s failed", tool.name, exc_info=True)
                 failure = carried_failure(group) or ToolFailed(describe(group), tool.name)

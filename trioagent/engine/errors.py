@@ -17,6 +17,8 @@ class AgentError(Exception):
     """
 
     def __init__(self, failure: Failure, usage: Usage | None = None) -> None:
+        if not isinstance(failure, Failure):
+            raise TypeError(f"AgentError takes a failure, such as ToolFailed({failure!r})")
         super().__init__(failure, usage)
         self.failure = failure
         self.usage = usage or Usage()

@@ -23,7 +23,7 @@ class Limits:
     def __post_init__(self) -> None:
         for name in (each.name for each in fields(self)):
             value = getattr(self, name)
-            if value is not None and not value > 0:
+            if (value is not None or name == "parallel_tools") and not (value or 0) > 0:
                 raise ValueError(f"Limits.{name} must be above zero, not {value!r}")
 
 

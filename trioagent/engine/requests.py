@@ -4,6 +4,7 @@ Anyone may signal an answer at any time, and the first one wins. The call that w
 it, so a decision is in the log before anything acts on it. Every other way out is a denial.
 """
 
+import inspect
 import logging
 import math
 from collections.abc import Awaitable, Callable
@@ -158,10 +159,11 @@ class Requests:
         self._deny(asked, EXPIRED)
 
     async def _call_back(
-        self, callback: Callable[[Any], Awaitable[object]], request: Request, asked: RequestState
+        self, callback: Callable[[Any], object], request: Request, asked: RequestState
     ) -> None:
         try:
-            said = await callback(request)
+            said = callback(request)
+            said = await said if inspect.isawaitable(said) else said
         except Exception as error:
             logger.exception("The callback for %s failed", request.id)
             self._deny(asked, f"the callback failed: {describe(error)}")

@@ -18,6 +18,7 @@ from trioagent.schema.failures import ProviderFailed
 from trioagent.schema.messages import ModelResponse, Part, Text, ToolCall, Usage
 
 MAX_HOOK_RETRIES = 3
+REPAIR = "Your answer is not valid. Answer again, with the JSON alone. The problem: "
 CUT_OFF = "Your output was cut off at the length limit, so this call may be incomplete."
 
 
@@ -34,18 +35,23 @@ class Rounds:
     async def think(self, form: Think) -> None:
         core = self._core
         if form.repair:
-            text = f"Your answer is not valid: {form.repair}\nAnswer again, with the JSON alone."
-            await core.journal.add(records.Reminded(text, repair=True))
+            await core.journal.add(records.Reminded(REPAIR + form.repair, repair=True))
         if form.last:
             await core.journal.add(records.LastRoundCalled(form.last))
         for retries in count():
+            await self._take_steering()
+            if core.state.open_turn.answered:  # hooks have answered all that was new
+                return
             request = await self._prepare()
             try:
                 async with open_plain_nursery() as nursery:
                     nursery.start_soon(self._stream, request, name="model stream")
                 return
             except AgentError as error:
-                if retries == MAX_HOOK_RETRIES or not await self._hooks_want_retry(error):
+                if not isinstance(error.failure, ProviderFailed):
+                    raise
+                await core.journal.add(records.ModelFailed(error.failure))
+                if retries == MAX_HOOK_RETRIES or not await self._hooks_want_retry(error.failure):
                     raise
                 await self._show(Retrying(error.failure, 0.0))
 
@@ -65,7 +71,7 @@ class Rounds:
             response = ModelResponse([Text(text)], "interrupted", model=self._model.id)
             await self._core.journal.add(records.ModelResponded(response))
 
-    async def _prepare(self) -> ModelRequest:
+    async def _take_steering(self) -> None:
         core, state = self._core, self._core.state
         await core.bus.room()
         while state.steering:
@@ -74,6 +80,9 @@ class Rounds:
             await core.journal.add(records.Steered(id, content, answer))
             if answer is not None:
                 core.bus.publish(StreamChunk(answer, turn=self._turn))
+
+    async def _prepare(self) -> ModelRequest:
+        core, state = self._core, self._core.state
         if core.prompt is None or core.prompt_is_stale:
             await self.refresh()
         for method in core.hooks["before_model"]:
@@ -153,9 +162,8 @@ class Rounds:
             finish = "tool_calls" if fresh else "stop"
         return ModelResponse(parts, finish, response.usage, response.model or self._model.id)
 
-    async def _hooks_want_retry(self, error: AgentError) -> bool:
-        if isinstance(error.failure, ProviderFailed):
-            for method in self._core.hooks["on_model_failure"]:
-                if await method(self._core.context, error.failure):
-                    return True
+    async def _hooks_want_retry(self, failure: ProviderFailed) -> bool:
+        for method in self._core.hooks["on_model_failure"]:
+            if await method(self._core.context, failure):
+                return True
         return False

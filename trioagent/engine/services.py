@@ -4,15 +4,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol
+from typing import Any, Protocol
 
+from trioagent.engine.context import ToolContext
 from trioagent.engine.model import Model, ModelRequest
 from trioagent.engine.tracing import Tracer
 from trioagent.schema.events import Delta
-from trioagent.schema.messages import ModelResponse
+from trioagent.schema.messages import ModelResponse, ToolCall
 from trioagent.schema.records import OpenRequest, Record
 
 OnDelta = Callable[[Delta], Awaitable[None]]
+# Given a call that is cleared to run and the function that runs it, returns the tool's result.
+CallTool = Callable[[ToolContext[Any], ToolCall, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 Append = Callable[[Sequence[Record]], Awaitable[None]]
 
 
@@ -69,3 +72,4 @@ class Services:
     ids: Callable[[], str]  # names a new session
     now: Callable[[], datetime]  # dates a record; waits and deadlines use Trio's clock
     tracer: Tracer
+    call_tool: CallTool = lambda context, call, run: run()  # replays and sweeps step in here

@@ -51,9 +51,9 @@ def to_text(value: object) -> str:
     return data if isinstance(data, str) else msgspec.json.encode(data).decode()
 
 
-def convert(data: object, cls: Any) -> Any:
-    """Validate JSON data as a type, taking `"4"` for 4. Raises `msgspec.ValidationError`."""
-    return msgspec.convert(data, cls, strict=False, dec_hook=_decode_hook, str_keys=True)
+def convert(data: object, cls: Any, *, strict: bool = False) -> Any:
+    """Validate JSON data as a type, taking `"4"` for 4 unless `strict`."""
+    return msgspec.convert(data, cls, strict=strict, dec_hook=_decode_hook, str_keys=True)
 
 
 def json_schema(cls: Any) -> Schema:
@@ -134,12 +134,14 @@ class Shape:
 
     def validate(self, data: Any) -> Any:
         """The member of the type that fits JSON data best. Raises `ValueError`."""
-        fits, problems = [], []
-        for member in self._members:
-            try:
-                fits.append(convert(data, member))
-            except msgspec.ValidationError as error:
-                problems.append(str(error))
+        fits: list[Any] = []
+        for strict in (True, False):  # "12" is a number only where no member takes it as text
+            problems = []
+            for member in () if fits else self._members:
+                try:
+                    fits.append(convert(data, member, strict=strict))
+                except Exception as error:  # a type's own checks may raise anything
+                    problems.append(str(error) or type(error).__name__)
         if not fits:
             raise ValueError("; or ".join(problems))
         if len(fits) > 1 and isinstance(data, dict):

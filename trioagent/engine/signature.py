@@ -24,7 +24,10 @@ class Signature:
         gap = "\n\n" if docstring.blank_after_short_description else "\n"
         self.description = gap.join(filter(None, paragraphs))
 
-        parameters = list(inspect.signature(function).parameters.values())
+        bound = function.keywords if isinstance(function, partial) else {}  # not the model's to see
+        parameters = [
+            p for p in inspect.signature(function).parameters.values() if p.name not in bound
+        ]
         self.names = {each.name for each in parameters}
         self.context_name: str | None = None
         if parameters and _is_context(self._annotation(parameters[0])):

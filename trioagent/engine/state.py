@@ -31,6 +31,10 @@ from trioagent.schema.messages import (
 )
 
 _WRAP_UP = "Tools are now off. Give your best final answer, and say what is left undone."
+_SENT_AGAIN = (
+    "This message was sent before, and that turn failed part way. "
+    "Carry on from there, and do not repeat what was already done."
+)
 
 
 @dataclass
@@ -61,6 +65,7 @@ class TurnState:
     answered: bool = False  # `text` is an answer, and nothing has been said since
     summary: str | None = None  # a tool has ended the turn with this
     repairs: int = 0
+    repair: str | None = None  # the latest reminder that asked for one
     last_round: str | None = None  # why the next round is the last
     tools_off: bool = False  # the last round has started
     exhausted: bool = False  # the last round has been answered
@@ -100,6 +105,7 @@ class State:
         self.message_ids: set[str] = set()
         self.call_ids: set[str] = set()
         self.request_count = 0
+        self._failed_part_way: set[str] = set()
         for record in log:
             self.apply(record)
 
@@ -141,6 +147,7 @@ class State:
                 self.reminders.append(record.text)
                 if record.repair:
                     self.open_turn.repairs += 1
+                    self.open_turn.repair = record.text
                     self.open_turn.answered = False
             case records.LastRoundCalled():
                 if self.turn and self.turn.last_round is None:
@@ -178,7 +185,7 @@ class State:
                 self.history, self.reminders = [], []
             case records.SessionCreated():
                 self.created = record
-            case records.Note():
+            case records.Note() | records.ModelFailed():
                 pass
             case _:
                 assert_never(record)
@@ -197,6 +204,8 @@ class State:
             self.instructions = message.text
         elif self.history[-1:] != [message]:  # a failed message may be sent again
             self.history.append(message)
+            if record.turn in self._failed_part_way:
+                self.reminders.append(_SENT_AGAIN)
 
     def _start_round(self) -> None:
         turn = self.open_turn
@@ -235,6 +244,9 @@ class State:
 
     def _end_turn(self, record: records.TurnEnded) -> None:
         turn, self.turn = self.open_turn, None
-        if record.outcome != "failed":
+        self.reminders = [each for each in self.reminders if each not in (turn.repair, _SENT_AGAIN)]
+        if record.outcome == "failed":
+            self._failed_part_way.update([turn.id] if turn.spend.tool_calls else [])
+        else:
             ending = Ending(record.outcome, turn.text, turn.spend.usage, record.failure)
             self.endings |= dict.fromkeys([turn.id, *turn.steered], ending)

@@ -207,13 +207,13 @@ class ChatDecoder:
         self._usage: _Usage | None = None
         self._finish: str | None = None
         self._refused = False
-        self._done = False
+        self.done = False
 
     def feed(self, name: bytes, data: bytes) -> Sequence[Delta]:
         if name == b"error":
             raise refusal(data)
         if not data or data.startswith(b"[DONE]"):
-            self._done |= bool(data)
+            self.done |= bool(data)
             return ()
         chunk = decode_json(_CHUNK, data)
         if chunk.error:
@@ -229,7 +229,7 @@ class ChatDecoder:
         return self._read(delta) if delta else ()
 
     def end(self) -> tuple[Sequence[Delta], ModelResponse]:
-        if not self._done and self._finish is None:
+        if not self.done and self._finish is None:
             raise cut_short()
         parts: list[Part] = []
         if self._details:

@@ -42,6 +42,10 @@ class Decoder(Protocol):
     def progress(self) -> int:
         """Rises whenever the model has produced something, shown or not; not on a keep-alive."""
 
+    @property
+    def done(self) -> bool:
+        """The stream has said that it is over, so what the connection does next is of no matter."""
+
     def feed(self, name: bytes, data: bytes) -> Sequence[Delta]:
         """Take one server-sent event, and return the chunks in it."""
 

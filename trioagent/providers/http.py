@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import httpx
@@ -92,6 +93,9 @@ class HTTPProvider:
             for delta in reader.feed(chunk):
                 if on_delta:
                     await on_delta(delta)
+            if decoder.done:
+                await _drain(body)
+                break
             if decoder.progress != progress:
                 progress, progress_at = decoder.progress, trio.current_time()
             elif trio.current_time() - progress_at > patience:
@@ -145,6 +149,13 @@ def _resolve(vendor: Vendor, model: Model) -> _Endpoint:
         [each for each in secrets if each and len(each) >= 6],
         {},
     )
+
+
+async def _drain(body: AsyncIterator[bytes]) -> None:
+    """Read to the end of a finished response, so that its connection can be used again."""
+    with trio.move_on_after(1), suppress(httpx.RequestError):
+        async for _ in body:
+            pass
 
 
 async def _start_of(body: AsyncIterator[bytes]) -> bytes:

@@ -32,6 +32,7 @@ __all__ = [
     "MessageQueued",
     "MessageWithdrawn",
     "ModelChanged",
+    "ModelFailed",
     "ModelResponded",
     "Note",
     "OpenRequest",
@@ -127,6 +128,12 @@ class RoundStarted(_Record, frozen=True):
 
 class ModelResponded(_Record, frozen=True):
     response: ModelResponse
+
+
+class ModelFailed(_Record, frozen=True):
+    """The round's model call failed, after any retries and fallbacks."""
+
+    failure: Failure
 
 
 class Emitted(_Record, frozen=True):
@@ -228,6 +235,7 @@ Record = (
     | LastRoundCalled
     | RoundStarted
     | ModelResponded
+    | ModelFailed
     | Emitted
     | RequestOpened
     | RequestAnswered

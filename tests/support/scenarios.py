@@ -1,0 +1,98 @@
+"""What the sweeps play. A feature that adds a task or an effect adds a scenario here."""
+
+import trio
+
+from tests.support.runs import echo
+from trioagent import Agent, Limits, Message, StreamChunk, ToolContext, tool
+from trioagent.testing import Scenario, Steer, call
+
+
+@tool(read_only=True)
+async def look(seconds: int) -> str:
+    await trio.sleep(seconds)
+    return "seen"
+
+
+@tool(confirm=lambda env: "Sure?" if env != "dev" else None, parallel=True)
+async def deploy(ctx: ToolContext[list], env: str) -> str:
+    await trio.lowlevel.checkpoint()
+    ctx.deps.append(env)
+    await ctx.progress("half way")
+    return "deployed"
+
+
+@tool(resumable=True)
+async def ask_user(ctx: ToolContext, question: str) -> str:
+    return await ctx.ask(question)
+
+
+@tool
+def in_thread() -> str:
+    return "done"
+
+
+@tool(resumable=True)
+async def delegate(ctx: ToolContext) -> str:
+    async with ctx.open_child(Agent("m", tools=[deploy], deps_type=list)) as child:
+        return (await child.turn(Message("do it", id="task"))).text
+
+
+class Busybody:
+    async def after_batch(self, ctx, calls, results):
+        await ctx.remind("Hurry.")
+
+    async def after_turn(self, ctx, reply):
+        await trio.sleep(1)
+        await ctx.note("reflected")
+
+
+def nothing_deploys_twice(trial):
+    assert len(set(trial.deps)) == len(trial.deps)
+    assert "forbidden" not in trial.deps
+
+
+def scenario(script, messages=("go",), agent=None, **options):
+    tools = [echo, look, deploy, ask_user, in_thread, delegate]
+    return Scenario(
+        Agent("m", tools=tools, deps_type=list, **agent or {}),
+        script,
+        messages,
+        deps=list,
+        approve=lambda request: request.arguments["env"] != "forbidden",
+        check=nothing_deploys_twice,
+        **options,
+    )
+
+
+DEV, PROD, FORBIDDEN = (call("deploy", env=env) for env in ("dev", "prod", "forbidden"))
+ECHO = call("echo", text="x")
+
+SCENARIOS = {
+    "parallel tools": scenario(
+        [["On it.", call("look", seconds=2), call("look", seconds=1), DEV, call("nope")], "Done."],
+        agent={"limits": Limits(parallel_tools=2)},
+    ),
+    "approvals": scenario([[PROD, FORBIDDEN], "Done."]),
+    "approvals by callback": scenario([[PROD, FORBIDDEN], "Done."], asked_by="callback"),
+    "suspension": scenario(
+        [[PROD, call("ask_user", question="Why?")], "Done.", "Next."],
+        ["go", "queued"],
+        asked_by="suspension",
+        queue=True,
+    ),
+    "steering": scenario(
+        [call("look", seconds=1), "Nearly " * 6, "Done."],
+        ["go", Steer("faster"), Steer("slower", on=StreamChunk)],
+    ),
+    "queued messages": scenario(
+        [DEV, "One.", "Two."], ["one", Message("Be brief.", role="system"), "two"], queue=True
+    ),
+    "a slow subscriber": scenario([["Let me see.", DEV], "All done now."], slow_subscriber=True),
+    "hooks and a limit": scenario(
+        [ECHO, "Done."], agent={"hooks": [Busybody()], "limits": Limits(rounds=1)}
+    ),
+    "a sync tool": scenario([call("in_thread"), "Done."]),
+    "a child that suspends": scenario(
+        [call("delegate"), PROD, "Child done.", "Done."], asked_by="suspension"
+    ),
+}

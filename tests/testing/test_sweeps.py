@@ -1,0 +1,172 @@
+import dataclasses
+from collections import deque
+
+import pytest
+import trio
+import trio.lowlevel
+from msgspec.structs import replace
+
+from tests.support.scenarios import SCENARIOS
+from trioagent import Agent, Message, ToolDone
+from trioagent.engine import bus, dispatch, journal, requests, rounds, state, turn
+from trioagent.records import CallStarted, Note
+from trioagent.testing import Scenario, SweepFailure, sweep
+
+
+@pytest.mark.parametrize("half", [0, 1])  # one for each of two workers
+def test_no_fault_at_any_step_breaks_a_guarantee(half):
+    scenarios = list(SCENARIOS.values())[half::2]
+    assert sum(sweep(each, seeds=[n]) for n, each in enumerate(scenarios)) >= 2500
+
+
+def wrap(monkeypatch, owner, name, wrapper):
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *a, **k: wrapper(original, *a, **k))
+
+
+async def do_nothing(self):
+    pass
+
+
+def leak_a_task(monkeypatch):
+    def leaky(original, self, *arguments):
+        trio.lowlevel.spawn_system_task(trio.sleep_forever)
+        return original(self, *arguments)
+
+    wrap(monkeypatch, dispatch.Dispatcher, "invoke", leaky)
+
+
+def ignore_interrupts(monkeypatch):
+    monkeypatch.setattr(turn.Turn, "interrupt", lambda self: None)
+
+
+def leave_calls_without_results(monkeypatch):
+    monkeypatch.setattr(dispatch.Dispatcher, "abandon", do_nothing)
+
+
+def drop_shown_text(monkeypatch):
+    monkeypatch.setattr(rounds.Rounds, "keep_shown_text", do_nothing)
+
+
+def keep_quiet_about_failed_calls(monkeypatch):
+    def quiet(original, self, event):
+        if not isinstance(event, ToolDone) or event.ok:
+            original(self, event)
+
+    wrap(monkeypatch, bus.Bus, "publish", quiet)
+
+
+def wait_for_subscribers_when_interrupted(monkeypatch):
+    async def patient(original, self, done):
+        await self._core.bus.room()
+        await original(self, done)
+
+    wrap(monkeypatch, turn.Turn, "_settle", patient)
+
+
+def drop_events_when_full(monkeypatch):
+    monkeypatch.setattr(bus, "deque", lambda items=(): deque(items, maxlen=2))
+    monkeypatch.setattr(bus.Subscription, "_is_full", lambda self: False)
+
+
+def approve_everything(monkeypatch):
+    def eager(original, self, asked, answer):
+        return original(self, asked, replace(answer, ok=True))
+
+    wrap(monkeypatch, requests.Requests, "_signal", eager)
+
+
+def act_before_writing(monkeypatch):
+    def lazy(original, self, *records):
+        starting = any(isinstance(each, CallStarted) for each in records)
+        return self.add(*records) if starting else original(self, *records)
+
+    wrap(monkeypatch, journal.Journal, "write", lazy)
+
+
+def repeat_calls_after_a_crash(monkeypatch):
+    def forgetful(original, self, call, tool):
+        call.started_with = None
+        return original(self, call, tool)
+
+    wrap(monkeypatch, dispatch.Dispatcher, "_attempt", forgetful)
+
+
+def let_store_errors_out_raw(monkeypatch):
+    monkeypatch.setattr(journal.Journal, "_store", lambda self, records: self._append(records))
+
+
+def put_reminders_first(monkeypatch):
+    monkeypatch.setattr(
+        state.State, "_start_round", lambda s: s.history.insert(0, Message(str(s.seq)))
+    )
+
+
+def store_the_key(monkeypatch):
+    async def chatty(original, self, form):
+        await self._core.journal.add(Note("settings", self._core.model.api_key))
+        await original(self, form)
+
+    wrap(monkeypatch, rounds.Rounds, "think", chatty)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "scenario", "fault", "verdict"),
+    [
+        (leak_a_task, "approvals", "stop", "Guarantee 1,"),
+        (ignore_interrupts, "approvals", "interrupt", "Guarantee 2,"),
+        (leave_calls_without_results, "parallel tools", "cancel", "Guarantee 3,.*no results"),
+        (drop_shown_text, "parallel tools", "interrupt", "Guarantee 3,.*shown"),
+        (keep_quiet_about_failed_calls, "queued messages", "stop", "Guarantee 4,"),
+        (
+            wait_for_subscribers_when_interrupted,
+            "a slow subscriber",
+            "interrupt",
+            "Guarantee 4: .*hung",
+        ),
+        (drop_events_when_full, "a slow subscriber", "stop", "Guarantee 5,"),
+        (approve_everything, "approvals", "stop", "Guarantee 6,"),
+        (act_before_writing, "approvals", "crash", "Guarantee 7,.*before its start"),
+        (repeat_calls_after_a_crash, "parallel tools", "crash", "Guarantee 7,.*2 times"),
+        (let_store_errors_out_raw, "approvals", "store", "Guarantee 8"),
+        (put_reminders_first, "approvals", "stop", "Guarantee 9,"),
+        (store_the_key, "approvals", "stop", "Guarantee 10,"),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_the_sweep_catches_a_broken_engine(monkeypatch, sabotage, scenario, fault, verdict):
+    sabotage(monkeypatch)
+    with pytest.raises(SweepFailure, match=verdict):
+        sweep(SCENARIOS[scenario], faults=[fault])
+
+
+def test_a_failure_names_its_step_and_seed_shows_the_tasks_and_replays_exactly():
+    def wishful(trial):
+        assert not trial.calls or trial.deps == ["prod"], "started, but did not deploy"
+
+    scenario = dataclasses.replace(SCENARIOS["approvals"], check=wishful)
+    with pytest.raises(SweepFailure, match="did not deploy") as first:
+        sweep(scenario, faults=["interrupt"], seeds=[7])
+    assert "tool deploy" in str(first.value)
+    with pytest.raises(SweepFailure) as second:
+        eval(
+            str(first.value).rpartition("To see it again: ")[2],
+            {"sweep": sweep, "scenario": scenario},
+        )
+    assert str(second.value) == str(first.value)
+    assert second.value.trial.events == first.value.trial.events
+
+
+def test_seeds_give_different_schedules():
+    seen = set()
+
+    def note(trial):
+        seen.add(repr(trial.events))
+
+    sweep(dataclasses.replace(SCENARIOS["approvals"], check=note), faults=[], seeds=range(20))
+    assert len(seen) > 1
+
+
+def test_a_script_that_is_too_short_is_not_swept_as_if_it_worked():
+    with pytest.raises(SweepFailure, match="no step for request 2"):
+        sweep(Scenario(Agent("m"), ["one"], ["a", "b"]))

@@ -1,0 +1,200 @@
+"""The ten guarantees, as checks on a finished trial. Each yields what it finds wrong."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import groupby, pairwise
+
+import msgspec
+
+from trioagent.engine.dispatch import NEVER_STARTED
+from trioagent.engine.state import State
+from trioagent.schema import events as ev
+from trioagent.schema import records as rec
+from trioagent.schema.failures import FatalFailure, TurnInterrupted
+from trioagent.testing.scripted import history_problem
+from trioagent.testing.sweeps.host import SESSION
+from trioagent.testing.sweeps.scenario import Entered, Life, Trial
+from trioagent.testing.sweeps.world import INJECTED
+
+SECRET = "sk-sweep-0123456789"
+Problems = Iterator[str]
+
+
+def nothing_outlives_its_owner(trial: Trial) -> Problems:
+    for life in trial._lives:
+        if life.tasks_left > 0:
+            yield f"{life.tasks_left} task(s) outlived the run"
+
+
+def cancellation_takes_effect(trial: Trial) -> Problems:
+    since, life = trial._events_before_fault, trial._lives[0]
+    if since is None or trial.fault not in ("interrupt", "stop", "cancel"):
+        return
+    late = [each for each in life.entered if each.after_fault and each.session == SESSION]
+    if trial.fault == "interrupt":
+        ends = [each for each in life.events[since:] if isinstance(each, ev.TurnEnd)]
+        cut = [end.turn for end in ends if end.outcome in ("interrupted", "failed")]
+        if not cut:
+            yield "interrupt() returned True, but no turn ended as interrupted"
+        late = [each for each in late if each.turn in cut]
+    for each in late:
+        yield f"{each.call.name} started after its turn was cancelled"
+
+
+def the_next_request_is_valid(trial: Trial) -> Problems:
+    for life in trial._lives:
+        yield from filter(None, (history_problem(each.history) for each in life.requests))
+    state = State(trial.records)
+    if state.turn is None:
+        yield from filter(None, [history_problem(state.history)])
+    elif not state.turn.requests and not any(c.suspended for c in state.turn.batch.values()):
+        yield f"turn {state.turn.id} was left open, with no crash and no suspension"
+    for life in _whole_lives(trial):
+        for each in life.entered:
+            end = _end_of(trial, each)
+            if each.returned and (end is None or NEVER_STARTED in end.result.text or _was_cut(end)):
+                yield f"the result of {each.call.name} was lost"
+            elif end and NEVER_STARTED in end.result.text:
+                yield f"the model is told that {each.call.name} never started, but it did"
+        kept = [r.response.text for r in trial.records if isinstance(r, rec.ModelResponded)]
+        kept += [r.text for r in trial.records if isinstance(r, rec.Emitted)]
+        if lost := [text for text in _shown(life) if not any(k and text.endswith(k) for k in kept)]:
+            yield f"text that was shown is not in the log: {lost[0]!r}"
+
+
+def events_pair_up(trial: Trial) -> Problems:
+    for life in (each for each in trial._lives if not each.crashed):
+        open_now: set[tuple[str, str | None]] = set()
+        for event in life.events:
+            match event:
+                case ev.TurnStart(turn=id) | ev.ToolStart(id=id):
+                    key = "turn" if isinstance(event, ev.TurnStart) else "call", id
+                    if key in open_now:
+                        yield f"{key} started twice"
+                    open_now.add(key)
+                case ev.TurnEnd(turn=id) | ev.ToolDone(id=id):
+                    key = "turn" if isinstance(event, ev.TurnEnd) else "call", id
+                    if key not in open_now:
+                        yield f"{key} ended without a start"
+                    open_now.discard(key)
+        yield from (f"{key} started and never ended" for key in open_now)
+        closed = Counter(each.id for each in life.events if isinstance(each, ev.RequestClosed))
+        turn = State(trial.records).turn
+        suspended = {each.id for each in turn.open_requests} if turn else set()
+        for event in life.events:
+            if isinstance(event, ev.ConfirmRequest | ev.AskRequest):
+                pending = event.id in suspended or life is not trial._lives[-1]
+                if closed[event.id] > 1 or not (closed[event.id] or pending):
+                    yield f"request {event.id} was closed {closed[event.id]} times"
+
+
+def the_bus_loses_nothing(trial: Trial) -> Problems:
+    for life in trial._lives:
+        if life.slow_events is not None and not life.crashed:
+            seen, published = _joined(life.slow_events), _joined(life.events)
+            if seen != published:
+                yield f"a slow subscriber got {len(seen)} of {len(published)} events, or other ones"
+
+
+def approval_fails_closed(trial: Trial) -> Problems:
+    approved = [(request.tool, request.arguments) for request in trial._approved]
+    for each in (entered for life in trial._lives for entered in life.entered):
+        log = trial._logs.get(each.session, [])
+        asked = (r for r in log if isinstance(r, rec.RequestOpened) and r.key == "confirm")
+        needed = any(record.call == each.call.id for record in asked)
+        if needed and (each.call.name, each.call.arguments) not in approved:
+            yield f"{each.call.name} ran with {each.call.arguments}, which nobody approved"
+
+
+def write_then_act(trial: Trial) -> Problems:
+    entered = [each for life in trial._lives for each in life.entered]
+    yield from (
+        f"{e.call.name} ran before its start was stored" for e in entered if not e.was_stored
+    )
+    starts = Counter((e.session, e.call.id, e.call.name) for e in entered if not e.repeatable)
+    yield from (f"{name} ran {n} times for one call" for (_, _, name), n in starts.items() if n > 1)
+    stored = {r.message.id for r in trial.records if isinstance(r, rec.MessageQueued)}
+    yield from (
+        f"message {id} was acknowledged and lost" for id in trial._acknowledged if id not in stored
+    )
+    ends = Counter(r.turn for r in trial.records if isinstance(r, rec.TurnEnded) and not r.failure)
+    yield from (f"message {id} ran {n} times" for id, n in ends.items() if n > 1)
+
+
+def errors_are_plain_and_never_silent(trial: Trial) -> Problems:
+    for event in trial.events:
+        if isinstance(event, ev.Fatal) and event.failure.message.startswith("Unexpected error"):
+            assert isinstance(event.failure, FatalFailure)
+            yield event.failure.message
+    if trial.fault == "provider" and trial._events_before_fault is not None:
+        reported = [trial.events, *trial._logs.values()]
+        if INJECTED.encode() not in msgspec.json.encode(reported):
+            yield "a model call failed, and no event or record says so"
+
+
+def the_prefix_is_stable(trial: Trial) -> Problems:
+    for life in trial._lives:
+        if any(isinstance(each, ev.SystemRefreshed | ev.Compacted) for each in life.events):
+            continue
+        for before, after in pairwise(each for each in life.requests if each.session == SESSION):
+            if before.system != after.system:
+                yield f"the system prompt changed from {before.system!r} to {after.system!r}"
+            if list(after.history[: len(before.history)]) != list(before.history):
+                yield "a request's history does not start with that of the one before"
+
+
+def keys_stay_out(trial: Trial) -> Problems:
+    if SECRET.encode() in msgspec.json.encode([trial.events, trial._logs]):
+        yield "the model's API key is in an event or a record"
+
+
+GUARANTEES: list[Callable[[Trial], Problems]] = [
+    nothing_outlives_its_owner,
+    cancellation_takes_effect,
+    the_next_request_is_valid,
+    events_pair_up,
+    the_bus_loses_nothing,
+    approval_fails_closed,
+    write_then_act,
+    errors_are_plain_and_never_silent,
+    the_prefix_is_stable,
+    keys_stay_out,
+]
+
+
+def _whole_lives(trial: Trial) -> list[Life]:
+    """Those whose last records reached the store: it neither crashed nor stayed broken."""
+    return trial._lives[-1:]
+
+
+def _end_of(trial: Trial, entered: Entered) -> rec.CallFinished | None:
+    ends = (r for r in trial._logs[entered.session] if isinstance(r, rec.CallFinished))
+    return next((end for end in ends if end.result.id == entered.call.id), None)
+
+
+def _was_cut(end: rec.CallFinished) -> bool:
+    return isinstance(end.failure, TurnInterrupted)
+
+
+def _shown(life: Life) -> Iterator[str]:
+    """The text of each round, unless it was taken back."""
+    text = ""
+    for event in life.events:
+        if isinstance(event, ev.StreamChunk):
+            text += event.text
+        elif isinstance(event, ev.StreamDone | ev.TurnEnd | ev.Retrying):
+            if text and not isinstance(event, ev.Retrying):
+                yield text
+            text = ""
+
+
+def _joined(events: list[ev.Event]) -> list[object]:
+    """Events as they compare whether or not neighbouring chunks were joined."""
+    inner = [each.event if isinstance(each, ev.Subagent) else each for each in events]
+    joined: list[object] = []
+    for kind, run in groupby(inner, type):
+        if kind in (ev.StreamChunk, ev.ReasoningChunk):
+            joined.append("".join(getattr(each, "text", "") for each in run))
+        else:
+            joined += run
+    return joined

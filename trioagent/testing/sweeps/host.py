@@ -1,0 +1,202 @@
+"""Plays the host of a scenario in one trial, and strikes with the fault."""
+
+import dataclasses
+import math
+from contextlib import suppress
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from trioagent.engine.bus import Subscription
+from trioagent.engine.errors import AgentError, open_plain_nursery
+from trioagent.engine.run import Run
+from trioagent.engine.services import Services
+from trioagent.engine.tasks import tree_of
+from trioagent.schema.events import AskRequest, ConfirmRequest, Event, Request, TurnEnd
+from trioagent.schema.failures import ProviderFailed
+from trioagent.schema.messages import Message
+from trioagent.testing.fakes import fake_services
+from trioagent.testing.sweeps.scenario import Life, Scenario, Steer, Trial
+from trioagent.testing.sweeps.world import INJECTED, World
+from trioagent.wiring import open_run
+
+SESSION = "sweep"
+
+
+class Tap(Subscription[Event]):
+    """Sees each event at the instant that it is published."""
+
+    def __init__(self, life: Life) -> None:
+        super().__init__(lambda event: True, 1, "wait", answers=False)
+        self._life = life
+
+    def _put(self, event: Event) -> None:
+        if not self._life.crashed:
+            self._life.events.append(event)
+
+
+class Host:
+    def __init__(self, scenario: Scenario, world: World, trial: Trial) -> None:
+        self._scenario = scenario
+        self._world = world
+        self._trial = trial
+        self._run: Run[Any, Any] | None = None
+        self._scope = trio.CancelScope()
+        self.task: trio.lowlevel.Task | None = None
+        self.in_first_life = False
+        self._turns: list[Message[Any]] = []
+        self._steers: list[tuple[str | None, type[Event], Message[Any]]] = []
+        for number, each in enumerate(scenario.messages, 1):
+            sent = each.message if isinstance(each, Steer) else each
+            message = sent if isinstance(sent, Message) else Message(sent)
+            message = replace(message, id=message.id or f"sent_{number}")
+            if isinstance(each, Steer) and self._turns:
+                self._steers.append((self._turns[-1].id, each.on, message))
+            else:
+                self._turns.append(message)
+
+    def strike(self) -> None:
+        """Called between two scheduler steps. Odd seeds get the other variant of a failure."""
+        trial, world, run = self._trial, self._world, self._run
+        assert self.task is not None
+        trial._tasks = str(tree_of(self.task))
+        match trial.fault:
+            case "store":
+                world.failing_writes = math.inf if trial.seed % 2 else 1
+            case "provider":
+                kind: Any = "unavailable" if trial.seed % 2 else "bad_request"
+                world.next_call_fails = ProviderFailed(INJECTED, kind=kind)
+            case "interrupt" if run and run.interrupt():
+                world.mark_fault()
+            case "stop" if run:
+                world.mark_fault()
+                run._inbox.stop()  # what `await run.stop()` does before it waits
+            case "cancel" | "crash":
+                world.mark_fault()
+                world.life.crashed = trial.fault == "crash"
+                self._scope.cancel()
+
+    async def play(self) -> None:
+        trial, world = self._trial, self._world
+        async with fake_services(provider=world, store=world) as fake:
+            services = dataclasses.replace(fake, call_tool=world.call_tool)
+            self.task, self.in_first_life = trio.lowlevel.current_task(), True
+            with self._scope:
+                await self._live(services, self._turns)
+            self.in_first_life, world.next_call_fails = False, None
+            if world.life.crashed or world.failing_writes:
+                world.failing_writes = 0
+                # A client that saw no reply sends its messages again.
+                await self._live(services, self._turns if world.life.crashed else [])
+            trial.records = await world.records(SESSION)
+
+    async def _live(self, services: Services, messages: list[Message[Any]]) -> None:
+        scenario, trial = self._scenario, self._trial
+        self._world.life = life = Life()
+        trial._lives.append(life)
+        asker: Any = {"callback": self._call_back, "suspension": "suspend"}.get(scenario.asked_by)
+        tasks = trio.lowlevel.current_statistics().tasks_living
+        try:
+            async with (
+                open_plain_nursery() as readers,
+                open_run(
+                    scenario.agent,
+                    services,
+                    session=SESSION,
+                    deps=trial.deps,
+                    confirm=asker,
+                    ask=asker,
+                ) as run,
+            ):
+                self._run = run
+                run._core.bus.subscribe(Tap(life), [])
+                await readers.start(self._attend, run)
+                if scenario.slow_subscriber:
+                    await readers.start(self._dawdle, run, life)
+                await self._converse(run, messages)
+        finally:
+            self._run = None
+            life.tasks_left = trio.lowlevel.current_statistics().tasks_living - tasks
+
+    async def _converse(self, run: Run[Any, Any], messages: list[Message[Any]]) -> None:
+        with suppress(AgentError):
+            await run.resume()
+        await self._settle(run)
+        for message in messages:
+            with suppress(AgentError):
+                if self._scenario.queue:
+                    self._acknowledge(await run.send(message))
+                    continue
+                async with run.stream(message) as events:
+                    self._acknowledge(events.turn)
+                    async for _ in events:
+                        pass
+            await self._settle(run)
+        await self._settle(run)
+
+    async def _settle(self, run: Run[Any, Any]) -> None:
+        """Wait for the run to go idle, answering and resuming whenever it suspends."""
+        await run.wait_idle()
+        while run.requests and run._inbox.is_open:
+            for request in run.requests:
+                self._respond(run, request)
+            with suppress(AgentError):
+                await run.resume()
+            await run.wait_idle()
+
+    async def _attend(self, run: Run[Any, Any], task_status: trio.TaskStatus[None]) -> None:
+        answers = self._scenario.asked_by == "subscription"
+        async with run.events(answers=answers) as events:
+            task_status.started()
+            async for event in events:
+                if answers and isinstance(event, ConfirmRequest | AskRequest):
+                    self._respond(run, event)
+                for steer in [s for s in self._steers if s[:2] == (event.turn, type(event))]:
+                    self._steers.remove(steer)
+                    with suppress(AgentError):
+                        self._acknowledge(await run.steer(steer[2]))
+
+    async def _dawdle(
+        self, run: Run[Any, Any], life: Life, task_status: trio.TaskStatus[None]
+    ) -> None:
+        seen: list[Event] = []
+        async with run.events(buffer=2) as events:
+            task_status.started()
+            async for event in events:
+                seen.append(event)
+                await trio.sleep(1)
+                while self._is_being_cut_short(life):  # noqa: ASYNC110
+                    await trio.sleep(3600)  # an interrupt or a stop must not need this reader
+        life.slow_events = seen
+
+    def _is_being_cut_short(self, life: Life) -> bool:
+        since = self._trial._events_before_fault
+        if since is None or self._run is None or self._trial.fault not in ("interrupt", "stop"):
+            return False
+        ends = (each for each in life.events[since:] if isinstance(each, TurnEnd))
+        return (
+            not any(end.outcome == "interrupted" for end in ends)
+            and not self._run._inbox.ended.is_set()
+        )
+
+    def _acknowledge(self, id: str) -> None:
+        if not self._world.life.crashed:
+            self._trial._acknowledged.append(id)
+
+    def _respond(self, run: Run[Any, Any], request: Request) -> None:
+        if isinstance(request, AskRequest):
+            run.respond_to_ask(request.id, self._scenario.answer(request))
+        else:
+            run.respond_to_confirm(request.id, ok=self._decide(request))
+
+    async def _call_back(self, request: Request) -> bool | str:
+        await trio.lowlevel.checkpoint()
+        if isinstance(request, AskRequest):
+            return self._scenario.answer(request)
+        return self._decide(request)
+
+    def _decide(self, request: ConfirmRequest) -> bool:
+        if ok := self._scenario.approve(request):
+            self._trial._approved.append(request)
+        return ok

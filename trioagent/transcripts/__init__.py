@@ -1,0 +1,7 @@
+"""Sessions as files: record one with `open_services(record=...)`, and `replay` it."""
+
+from trioagent.transcripts.format import Transcript, TranscriptError, TranscriptWarning
+from trioagent.transcripts.player import TranscriptMismatch
+from trioagent.transcripts.replaying import replay
+
+__all__ = ["Transcript", "TranscriptError", "TranscriptMismatch", "TranscriptWarning", "replay"]

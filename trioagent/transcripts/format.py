@@ -1,0 +1,180 @@
+"""The file: a header line, then the session's records, one JSON object a line.
+
+Records are written without their numbers and times, so that two recordings differ only where the
+conversations do. A `streamed` line says how the response after it was cut into chunks.
+"""
+
+import glob
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from msgspec.structs import replace
+
+from trioagent.engine.state import State
+from trioagent.schema.base import Tagged
+from trioagent.schema.records import EPOCH, ModelChanged, Record
+
+VERSION = 1
+StrPath = str | os.PathLike[str]
+
+
+class TranscriptError(Exception):
+    """A transcript cannot be read or written. The message names the file, and any line."""
+
+
+class TranscriptWarning(UserWarning):
+    """A transcript has damage of the kind that a crash leaves. The rest of it was read."""
+
+
+class Header(Tagged, frozen=True, tag="transcript", omit_defaults=True):
+    version: int
+    session: str = ""
+    note: str = ""
+
+
+class Streamed(Tagged, frozen=True, omit_defaults=True):
+    text: list[str] = []
+    reasoning: list[str] = []
+
+
+Entry = Record | Streamed
+_ENTRY = msgspec.json.Decoder[Entry](Entry)
+
+
+@dataclass
+class Transcript:
+    """One session's transcript. `note` is for people, such as to say that it is scripted."""
+
+    path: Path
+    session: str
+    entries: list[Entry]
+    note: str = ""
+
+    @property
+    def model(self) -> str | None:
+        """The model of the first request."""
+        return next((each.model for each in self.entries if isinstance(each, ModelChanged)), None)
+
+    @classmethod
+    def read(cls, path: StrPath) -> Self:
+        """Raises `TranscriptError`, and warns of a torn last line or a run of NULs."""
+        path = Path(path)
+        lines = _lines(path)
+        header, state, entries = None, State(), []
+        for number, raw in enumerate(lines, 1):
+            place = f"{path}, line {number}"
+            if "\0" in raw:
+                _warn(f"{place}: skipped some NUL bytes")
+            if not (line := raw.strip("\0 \t\ufeff")):
+                continue
+            if header is None:
+                header = _header(line, place)
+                continue
+            try:
+                entry = _ENTRY.decode(line)
+            except ValueError as error:
+                if number == len(lines) and not isinstance(error, msgspec.ValidationError):
+                    _warn(f"{place}: skipped the last line, which is incomplete")
+                    continue
+                problem = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+                raise TranscriptError(f"{place} is damaged: {problem}") from None
+            try:
+                if not isinstance(entry, Streamed):
+                    state.apply(entry)
+            except (KeyError, AssertionError):
+                problem = "it does not follow from the lines before it; is one missing or moved?"
+                raise TranscriptError(f"{place} is damaged: {problem}") from None
+            entries.append(entry)
+        if header is None:
+            raise TranscriptError(f"{path} is empty.")
+        return cls(path, header.session, entries, header.note)
+
+    def to_bytes(self) -> bytes:
+        header = msgspec.json.encode(Header(VERSION, self.session, self.note))
+        return b"%b\n%b" % (header, _encode(self.entries))
+
+    def write(self) -> None:
+        """Replace the file, whole or not at all."""
+        spare = self.path.with_name(f".{self.path.name}.{os.getpid()}")
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            spare.write_bytes(self.to_bytes())
+            spare.replace(self.path)
+        except OSError as error:
+            raise TranscriptError(f"{self.path} cannot be written: {error.strerror}") from error
+        finally:
+            if spare.exists():
+                spare.unlink()
+
+    def append(self, entries: Iterable[Entry]) -> None:
+        """Add entries. A file that does not end as we leave it is first written afresh."""
+        added = list(entries)
+        try:
+            with self.path.open("r+b") as file:
+                start = file.read(2)
+                file.seek(-2, os.SEEK_END)
+                if tidy := (start, file.read()) == (b'{"', b"}\n"):
+                    file.write(_encode(added))
+        except OSError:
+            tidy = False
+        self.entries += added
+        if not tidy:
+            self.write()
+
+
+def bare(entry: Entry) -> Entry:
+    return entry if isinstance(entry, Streamed) else replace(entry, seq=0, time=EPOCH)
+
+
+def sibling(path: Path, number: int) -> Path:
+    """Where a recording keeps its session of this number; the first has the path itself."""
+    return path if number == 1 else path.with_name(f"{path.stem}.session-{number}{path.suffix}")
+
+
+def siblings(path: Path) -> list[Path]:
+    pattern = re.compile(rf"{re.escape(path.stem)}\.session-(\d+){re.escape(path.suffix)}")
+    found = (pattern.fullmatch(p.name) for p in path.parent.glob(f"{glob.escape(path.stem)}.*"))
+    return [sibling(path, number) for number in sorted(int(each[1]) for each in found if each)]
+
+
+def is_transcript(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'"transcript"' in file.read(256).replace(b"\0", b"")
+
+
+def _encode(entries: Iterable[Entry]) -> bytes:
+    return msgspec.json.Encoder().encode_lines([bare(each) for each in entries])
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
+    except (OSError, UnicodeError) as error:
+        problem = error.strerror if isinstance(error, OSError) else error
+        raise TranscriptError(f"{path} cannot be read: {problem}") from None
+    return re.split(r"\r\n|\r|\n", text)
+
+
+def _header(line: str, place: str) -> Header:
+    try:
+        header = msgspec.json.decode(line, type=Header)
+    except ValueError:
+        expected = f'{{"type": "transcript", "version": {VERSION}}}'
+        raise TranscriptError(f"{place} is not a transcript's header, like {expected}") from None
+    if header.version != VERSION:
+        raise TranscriptError(
+            f"{place}: the format is version {header.version}, and this trioagent reads {VERSION}."
+        )
+    return header
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TranscriptWarning, stacklevel=3)

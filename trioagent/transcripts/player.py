@@ -1,0 +1,141 @@
+"""Services whose model, and by default whose tools, answer from transcripts.
+
+A request is matched by its content to any round not yet played, so independent conversations may
+come in any order. The first difference ends the run, and is raised when the services close.
+"""
+
+import dataclasses
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, Literal, NoReturn
+
+import trio
+
+from trioagent.engine.context import ToolContext
+from trioagent.engine.errors import AgentError
+from trioagent.engine.model import Model, ModelRequest
+from trioagent.engine.services import OnDelta, Services
+from trioagent.schema.events import ReasoningChunk, StreamChunk
+from trioagent.schema.failures import FatalFailure
+from trioagent.schema.messages import ModelResponse, ToolCall
+from trioagent.schema.records import CallFinished
+from trioagent.transcripts.format import Transcript
+from trioagent.transcripts.matching import Block, Renderer, diff, distance
+from trioagent.transcripts.script import Call, Round, Script
+
+Tools = Literal["recorded", "live"]
+
+CUT_PATIENCE = 10.0
+
+
+class TranscriptMismatch(AssertionError):
+    """A run did not go as its transcript says."""
+
+
+class Player:
+    def __init__(self, transcripts: Sequence[Transcript], tools: Tools) -> None:
+        if tools not in ("recorded", "live"):
+            raise ValueError(f'tools= takes "recorded" or "live", not {tools!r}')
+        self._renderer = Renderer()
+        self._live = tools == "live"
+        self.scripts = [Script(each, self._renderer) for each in transcripts]
+        by_tools = tuple(
+            f"{script.transcript.session}/{id}/"
+            for script in self.scripts
+            for round in script.rounds
+            for id in round.calls
+        )
+        # A tool that is not run opens no child run.
+        due = [
+            s for s in self.scripts if self._live or not s.transcript.session.startswith(by_tools)
+        ]
+        self.unplayed = dict.fromkeys(round for script in due for round in script.rounds)
+        self._calls: dict[tuple[str, str], Call] = {}
+        self._mismatch: str | None = None
+        # Awaited where the recording was interrupted. Unless the host interrupts too, it differs.
+        self.at_cut: Callable[[], Awaitable[object]] = partial(trio.sleep, CUT_PATIENCE)
+
+    @asynccontextmanager
+    async def playing(self, services: Services) -> AsyncIterator[Services]:
+        try:
+            yield dataclasses.replace(services, providers=self, call_tool=self._call_tool)
+        except Exception:
+            if self._mismatch is None:
+                raise
+        if self._mismatch is None and self.unplayed:
+            first, more = next(iter(self.unplayed)), len(self.unplayed) - 1
+            self._mismatch = f"The recording was not used up: {first.place} was never made"
+            self._mismatch += f", nor were {more} more." if more else "."
+        if self._mismatch:
+            raise TranscriptMismatch(self._mismatch)
+
+    def differ(self, message: str) -> NoReturn:
+        self._mismatch = self._mismatch or message
+        raise AgentError(FatalFailure(message))
+
+    def check(self, model: Model, *, needs_cost: bool = False) -> None:
+        """Any model will do: none is called."""
+
+    async def complete(
+        self, request: ModelRequest, on_delta: OnDelta | None = None
+    ) -> ModelResponse:
+        await trio.lowlevel.checkpoint()
+        round = self._find(
+            self._renderer.request(
+                request.model.id, request.system, request.tools, request.tools_off, request.history
+            )
+        )
+        del self.unplayed[round]
+        self._calls |= {(request.session, id): call for id, call in round.calls.items()}
+        response = round.response
+        if response and on_delta:
+            for kind, chunks, whole in (
+                (ReasoningChunk, round.streamed.reasoning, response.reasoning),
+                (StreamChunk, round.streamed.text, response.text),
+            ):
+                # Someone may have edited the response, and left its chunks as they were.
+                for text in chunks if "".join(chunks) == whole else filter(None, [whole]):
+                    await on_delta(kind(text))
+                    await trio.lowlevel.checkpoint()
+        if round.failure:
+            raise AgentError(round.failure)
+        if response is None or response.finish == "interrupted":
+            await self.cut(round.place)
+        return response
+
+    async def cut(self, what: str) -> NoReturn:
+        await self.at_cut()
+        self.differ(f"In the recording, {what} was interrupted. Now it was not.")
+
+    def _find(self, request: list[Block]) -> Round:
+        if not self.unplayed:
+            path, last = self.scripts[0].transcript.path, "\n".join(request[-1])[:300]
+            self.differ(f"{path} has no more requests, but one was made that ends with:\n{last}")
+        found = next((round for round in self.unplayed if round.request == request), None)
+        if found is None:
+            closest = min(self.unplayed, key=lambda round: distance(round.request, request))
+            self.differ(f"A request differs from {closest.place} {diff(closest.request, request)}")
+        return found
+
+    async def _call_tool(
+        self, context: ToolContext[Any], call: ToolCall, run: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        recorded = self._calls.get((context.session, call.id))
+        if recorded and recorded.was_cut:
+            await self.cut(f"the call of {call.name}")
+        if not (recorded and recorded.end) or recorded.started_with is None:
+            self.differ(f"The call of {call.name} would run now. In the recording it did not.")
+        if recorded.started_with != call.arguments:
+            old, new = (json.dumps(each) for each in (recorded.started_with, call.arguments))
+            self.differ(f"The arguments of {call.name} differ {diff([(old,)], [(new,)])}")
+        return await run() if self._live else recorded_result(context, recorded.end)
+
+
+def recorded_result(context: ToolContext[Any], end: CallFinished) -> object:
+    if end.failure:
+        raise AgentError(end.failure)
+    if end.summary is not None:
+        context.end_turn(end.summary)
+    return [end.result.text, *end.result.attachments] if end.result.attachments else end.result.text

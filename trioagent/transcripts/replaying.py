@@ -1,0 +1,168 @@
+"""`replay`: act out the host's part of a transcript against the real engine."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import count
+from typing import Any, TypeVar
+
+import trio
+
+from trioagent.engine.agent import Agent
+from trioagent.engine.context import RunContext
+from trioagent.engine.core import Options
+from trioagent.engine.errors import AgentError, Suspended
+from trioagent.engine.opening import start_run
+from trioagent.engine.requests import Askers
+from trioagent.engine.run import Run
+from trioagent.engine.services import MemoryStore, Services
+from trioagent.engine.tracing import Tracer
+from trioagent.schema.events import ConfirmRequest, Event, Reply, Request, ToolDone
+from trioagent.schema.messages import Message
+from trioagent.schema.records import RequestAnswered
+from trioagent.stores.in_memory import InMemoryMemory, InMemoryStore
+from trioagent.transcripts.format import StrPath, Transcript, siblings
+from trioagent.transcripts.player import CUT_PATIENCE, Player, Tools
+from trioagent.transcripts.script import Turn
+from trioagent.transcripts.stand_in import StandIn
+
+DepsT = TypeVar("DepsT")
+OutputT = TypeVar("OutputT")
+
+
+async def replay(
+    agent: Agent[DepsT, OutputT] | None,
+    path: StrPath | Transcript,
+    *,
+    tools: Tools = "recorded",
+    deps: DepsT | None = None,
+    memory: MemoryStore | None = None,
+    on_event: Callable[[Event], object] | None = None,
+) -> list[Reply[OutputT]]:
+    """Send a transcript's messages, steering, answers and interrupts again; return each reply.
+
+    No model is called and, unless `tools="live"`, no tool runs. Raises `TranscriptMismatch` if a
+    request differs from the recording or is never made, and `TranscriptError` if the file is
+    damaged. With no agent, one is made from the transcript.
+    """
+    if agent is None and tools == "live":
+        raise ValueError('tools="live" needs an agent, whose tools are to run.')
+    first = path if isinstance(path, Transcript) else Transcript.read(path)
+    others = map(Transcript.read, siblings(first.path) if agent else ())
+    children = [each for each in others if each.session.startswith(f"{first.session}/")]
+    player, numbers = Player([first, *children], tools), count(1)
+    host = _Host(player, on_event, asks=agent is not None)
+    if agent:
+        played = agent.replace(hooks=[host, *agent.hooks], input=str)  # what was stored is valid
+    else:
+        played = StandIn(player.scripts[0], player).agent(host)
+    base = Services(
+        providers=player,
+        store=InMemoryStore(),
+        memory=memory or InMemoryMemory(),
+        ids=lambda: f"session_{next(numbers)}",
+        now=lambda: datetime.now(UTC),
+        tracer=Tracer(),
+    )
+    options = Options(
+        session=first.session or "replay",
+        user=player.scripts[0].user,
+        deps=deps,
+        askers=Askers(upstream=host.answer),
+    )
+    async with player.playing(base) as services, start_run(played, services, options) as run:
+        return [await host.play(run, turn) for turn in player.scripts[0].turns]
+
+
+class _Host:
+    """Does what the host did, at the same points. As the first hook, it is told of each round."""
+
+    _run: Run[Any, Any]
+    _turn: Turn
+
+    def __init__(
+        self, player: Player, on_event: Callable[[Event], object] | None, *, asks: bool
+    ) -> None:
+        self._player = player
+        self._on_event = on_event
+        self._asks = asks
+        self._model = player.scripts[0].transcript.model
+        self._last_call_done = trio.Event()
+        player.at_cut = self._interrupt
+
+    async def play(self, run: Run[Any, Any], turn: Turn) -> Reply[Any]:
+        self._run, self._turn, self._rounds_begun = run, turn, 0
+        self._unasked = turn.asked.copy()
+        last_batch = turn.rounds[-1].calls if turn.rounds else {}
+        self._due = {id for id, call in last_batch.items() if not call.was_cut}
+        self._last_call_done = trio.Event()
+        if turn.after_clear:
+            await run.clear()
+        failure = None
+        try:
+            async with run.stream(turn.message) as events:
+                async for event in events:
+                    self._see(event)
+        except AgentError as error:
+            failure = error
+        reply = events.reply
+        where = f"Turn {turn.message.id} of {self._player.scripts[0].transcript.path}"
+        if turn.outcome in ("completed", "limit") and reply.outcome != turn.outcome:
+            cause = f" ({failure})" if failure else ""
+            self._player.differ(f"{where} ended as {reply.outcome}{cause}, not {turn.outcome}.")
+        whole = reply.outcome != "interrupted" and self._rounds_begun >= len(turn.rounds)
+        for asked in self._unasked if self._asks and whole else ():
+            request = asked.opened.request
+            if asked.opened.key == "confirm" and isinstance(request, ConfirmRequest):
+                self._player.differ(f"{where} asked before it ran {request.tool}. Now it did not.")
+        return reply
+
+    def _see(self, event: Event) -> None:
+        if isinstance(event, ToolDone):
+            self._due.discard(event.id)
+            if not self._due:
+                self._last_call_done.set()
+        if self._on_event:
+            self._on_event(event)
+
+    async def on_message(self, ctx: RunContext[Any], message: Message) -> None:
+        if message.id == self._turn.message.id:
+            await self._steer_before_round(0)
+
+    async def before_model(self, ctx: RunContext[Any]) -> None:
+        turn, number = self._turn, self._rounds_begun
+        self._rounds_begun += 1
+        if number < len(turn.rounds):
+            if turn.rounds[number].model != self._model:
+                self._model = turn.rounds[number].model
+                self._run.set_model(self._model)
+            await self._steer_before_round(number + 1)
+        elif turn.outcome not in ("completed", "limit"):
+            await self._interrupt()
+
+    async def answer(self, request: Request, can_suspend: bool) -> RequestAnswered:
+        asked = next((each for each in self._unasked if each.is_about(request)), None)
+        if asked is None:
+            with suppress(AgentError):  # the denial will end the turn, and this is its reason
+                self._player.differ(f"The recording has no answer to {request}")
+            return RequestAnswered(request.id, False)
+        self._unasked.remove(asked)
+        if asked.answer is None and self._turn.outcome == "suspended":
+            raise Suspended
+        call = self._turn.rounds[-1].calls.get(asked.opened.call)
+        if asked.answer is None or (call and call.was_cut and not asked.answer.ok):
+            await self._player.cut(f"the request {request.id}")
+        return asked.answer
+
+    async def _steer_before_round(self, number: int) -> None:
+        for taken_by, message in self._turn.steering:
+            if taken_by == number:
+                await self._run.steer(message)
+
+    async def _interrupt(self) -> None:
+        """Interrupt once all that had finished by then has finished again."""
+        if self._due:
+            with trio.move_on_after(CUT_PATIENCE):
+                await self._last_call_done.wait()
+        self._run.interrupt()
+        await trio.sleep_forever()

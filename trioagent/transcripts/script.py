@@ -1,0 +1,134 @@
+"""A transcript, sorted into turns, rounds and calls: what a player needs at each step."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from trioagent.engine.state import State
+from trioagent.schema import records
+from trioagent.schema.events import Request
+from trioagent.schema.failures import Failure, TurnInterrupted
+from trioagent.schema.messages import Message, ModelResponse, Outcome, ToolCall, ToolSpec
+from trioagent.transcripts.format import Streamed, Transcript
+from trioagent.transcripts.matching import Block, Renderer
+
+
+@dataclass(eq=False)
+class Call:
+    call: ToolCall
+    started_with: dict[str, Any] | None = None
+    end: records.CallFinished | None = None
+
+    @property
+    def was_cut(self) -> bool:
+        return self.end is None or isinstance(self.end.failure, TurnInterrupted)
+
+
+@dataclass(eq=False)
+class Asked:
+    opened: records.RequestOpened
+    answer: records.RequestAnswered | None = None
+
+    def is_about(self, request: Request) -> bool:
+        ours = self.opened.request
+        return replace(ours, id=request.id, turn=request.turn) == request
+
+
+@dataclass(eq=False)
+class Round:
+    place: str
+    request: list[Block]
+    model: str
+    system: str
+    tools: list[ToolSpec]
+    lead_up: list[records.Record]  # what was recorded between the round before and this one
+    streamed: Streamed = field(default_factory=Streamed)
+    response: ModelResponse | None = None
+    failure: Failure | None = None
+    calls: dict[str, Call] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Turn:
+    message: Message
+    started: records.TurnStarted
+    after_clear: bool
+    rounds: list[Round] = field(default_factory=list)
+    steering: list[tuple[int, Message]] = field(default_factory=list)  # by the round that took it
+    asked: list[Asked] = field(default_factory=list)
+    outcome: Outcome | None = None
+
+
+class Script:
+    def __init__(self, transcript: Transcript, renderer: Renderer) -> None:
+        self.transcript = transcript
+        self.turns: list[Turn] = []
+        self._renderer = renderer
+        self._state = state = State()
+        self._lead_up: list[records.Record] = []
+        self._cleared = False
+        self._round_count = 0
+        for entry in transcript.entries:
+            if isinstance(entry, Streamed):
+                for round in self.turns[-1].rounds[-1:] if self.turns else ():
+                    round.streamed = entry
+            else:
+                queued = state.inbox.get(getattr(entry, "turn", None) or getattr(entry, "id", ""))
+                state.apply(entry)
+                self._take(entry, queued)
+        self.user = state.created.user if state.created else None
+
+    @property
+    def rounds(self) -> list[Round]:
+        return [round for turn in self.turns for round in turn.rounds]
+
+    def _take(self, record: records.Record, queued: Message | None) -> None:
+        self._lead_up.append(record)
+        if isinstance(record, records.HistoryCleared):
+            self._cleared = True
+        elif isinstance(record, records.TurnStarted) and queued:
+            self.turns.append(Turn(queued, record, self._cleared))
+            self._cleared = False
+        elif self.turns:
+            self._take_into(self.turns[-1], record, queued)
+
+    def _take_into(self, turn: Turn, record: records.Record, queued: Message | None) -> None:
+        last = turn.rounds[-1] if turn.rounds else None
+        match record:
+            case records.RoundStarted():
+                turn.rounds.append(self._round())
+            case records.ModelResponded(response=response) if last:
+                last.response, last.calls = response, {c.id: Call(c) for c in response.calls}
+            case records.ModelFailed() if last:
+                last.failure = record.failure
+            case records.CallStarted() if last:
+                last.calls[record.id].started_with = record.arguments
+            case records.CallFinished() if last:
+                last.calls[record.result.id].end = record
+            case records.Steered() if queued:
+                turn.steering.append((len(turn.rounds), queued))
+            case records.RequestOpened():
+                turn.asked.append(Asked(record))
+            case records.RequestAnswered():
+                next(a for a in turn.asked if a.opened.request.id == record.id).answer = record
+            case records.TurnResumed():
+                turn.outcome = None
+                if last and not (
+                    last.response or last.failure
+                ):  # a crash cut it; it was asked again
+                    self._lead_up[:0] = turn.rounds.pop().lead_up
+            case records.TurnSuspended():
+                turn.outcome = "suspended"
+            case records.TurnEnded():
+                turn.outcome = record.outcome
+
+    def _round(self) -> Round:
+        state = self._state
+        self._round_count += 1
+        request = self._renderer.request(
+            state.model, state.system, state.tools, state.open_turn.tools_off, state.history
+        )
+        lead_up, self._lead_up = self._lead_up, []
+        place = f"request {self._round_count} of {self.transcript.path}"
+        return Round(place, request, state.model, state.system, state.tools, lead_up)

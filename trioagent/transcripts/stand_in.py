@@ -1,0 +1,94 @@
+"""An agent made from a transcript alone, to play one whose real agent is not at hand."""
+
+from typing import Any
+
+from trioagent.engine.agent import Agent
+from trioagent.engine.context import RunContext
+from trioagent.engine.errors import AgentError
+from trioagent.engine.forms import Emit
+from trioagent.engine.hooks import Rewrite, Verdict
+from trioagent.engine.limits import Limits
+from trioagent.engine.rounds import REPAIR
+from trioagent.engine.shapes import Shape
+from trioagent.engine.tool import Tool, tool
+from trioagent.schema import records
+from trioagent.schema.messages import Message, ToolCall, ToolSpec
+from trioagent.transcripts.player import Player
+from trioagent.transcripts.script import Round, Script
+
+
+class StandIn(Shape):
+    """Does again what the real agent's prompt, hooks, limits and output type were seen to do."""
+
+    def __init__(self, script: Script, player: Player) -> None:
+        super().__init__(str, "output")
+        self._script = script
+        self._player = player
+        self._rounds = script.rounds
+        self._screenings = iter(
+            each
+            for each in script.transcript.entries
+            if isinstance(each, records.TurnStarted | records.Steered)
+        )
+        self._round: Round | None = None
+
+    def agent(self, host: object) -> Agent[Any, Any]:
+        model = self._script.transcript.model or "unknown"
+        agent = Agent(model, hooks=[host, self], limits=Limits(rounds=None, parallel_tools=1024))
+        vars(agent)["_output"] = self
+        return agent
+
+    @property
+    def _next(self) -> Round | None:
+        return next((round for round in self._rounds if round in self._player.unplayed), None)
+
+    def problem(self, text: str) -> str | None:
+        for record in self._next.lead_up if self._next else ():
+            if isinstance(record, records.Reminded) and record.repair:
+                return record.text.removeprefix(REPAIR)
+        return None
+
+    def on_message(self, ctx: RunContext[Any], message: Message) -> Message | Emit | None:
+        seen = next(self._screenings)
+        if seen.answer is not None:
+            return Emit(seen.answer)
+        return None if seen.content is None else Message(seen.content)
+
+    def build_prompt(self, ctx: RunContext[Any], prompt: str) -> str:
+        return self._next.system if self._next else prompt
+
+    async def before_model(self, ctx: RunContext[Any]) -> None:
+        self._round = round = self._next
+        if round is None:
+            return
+        core = ctx._core
+        if round.system != core.state.system:
+            await core.journal.add(records.PromptChanged(round.system))
+        if round.tools != core.state.tools:
+            core.set_tools([_stub(spec) for spec in round.tools])
+        for record in round.lead_up:
+            said_by_hook = isinstance(record, records.Reminded) and not record.repair
+            if said_by_hook or isinstance(record, records.LastRoundCalled):
+                await core.journal.add(record)
+
+    def on_model_failure(self, ctx: RunContext[Any], failure: object) -> bool:
+        return any(self._round in turn.rounds[:-1] for turn in self._script.turns)
+
+    def before_tool(self, ctx: RunContext[Any], call: ToolCall) -> Verdict | None:
+        assert self._round is not None
+        recorded = self._round.calls[call.id]
+        if recorded.started_with is not None:
+            return Rewrite(recorded.started_with)
+        if recorded.end and recorded.end.failure and not recorded.was_cut:
+            raise AgentError(recorded.end.failure)
+        return None
+
+
+def _stub(spec: ToolSpec) -> Tool:
+    async def never_run(**arguments: object) -> None:
+        raise AssertionError("a stand-in's results all come from the recording")
+
+    schema = {"type": "object"}  # the real tool has judged the arguments already
+    stub = tool(never_run, spec.name, schema=schema, parallel=True)
+    stub.spec = spec
+    return stub
