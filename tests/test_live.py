@@ -22,8 +22,9 @@ def live_model(prefix="openai-chat", **settings):
     return ta.Model(f"{prefix}:smollm2", base_url=f"{URL}/v1", max_tokens=200, **settings)
 
 
-async def test_a_streamed_tool_round():
-    model = live_model(body={"parallel_tool_calls": False})
+@pytest.mark.parametrize("prefix", ["openai-chat", "openai", "anthropic"])
+async def test_a_streamed_tool_round(prefix):
+    model = live_model(prefix, body={"parallel_tool_calls": False})
     async with ta.open_run(ta.Agent(model, tools=[get_weather], limits=ta.Limits(rounds=2))) as run:
         seen = await collect(run, "What is the weather in Paris?")
     done = only(ta.ToolDone, seen)[0]
@@ -41,3 +42,10 @@ async def test_an_interrupt_in_mid_stream_and_a_turn_after_it():
         assert (events.reply.outcome, events.reply.text) == ("interrupted", "".join(shown))
         reply = await run.turn("Go on.")
     assert (reply.outcome, bool(reply.text)) == ("completed", True)
+
+
+@pytest.mark.parametrize("prefix", ["openai-chat", "openai", "anthropic"])
+async def test_an_overflow_is_told_apart(prefix):
+    with pytest.raises(ta.AgentError) as caught:
+        await ta.run_once(ta.Agent(live_model(prefix)), "word " * 5000)
+    assert caught.value.failure.kind == "overflow"

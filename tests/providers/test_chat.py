@@ -225,7 +225,7 @@ async def test_p3_odd_line_breaks_survive_a_cut_at_every_byte(server, newline):
 async def test_p4_a_broken_stream_is_an_error_and_its_call_never_runs(server, end, said):
     start = [delta(content="Hel"), delta(tool_calls=[F(0, "1", name="echo", arguments=A)])]
     server.replies += [Http(start + end), says("ok")]
-    async with open_run(Agent(server.model(), tools=[echo])) as run:
+    async with open_run(Agent(server.model(retries=0), tools=[echo])) as run:
         with pytest.raises(AgentError, match=said) as caught:
             await run.turn("go")
         await run.turn("again")

@@ -74,15 +74,15 @@ SCENARIOS = {
     ),
     "approvals": scenario([[PROD, FORBIDDEN], "Done."]),
     "approvals by callback": scenario([[PROD, FORBIDDEN], "Done."], asked_by="callback"),
+    "steering": scenario(
+        [call("look", seconds=1), "Nearly " * 6, "Done."],
+        ["go", Steer("faster"), Steer("slower", on=StreamChunk)],
+    ),
     "suspension": scenario(
         [[PROD, call("ask_user", question="Why?")], "Done.", "Next."],
         ["go", "queued"],
         asked_by="suspension",
         queue=True,
-    ),
-    "steering": scenario(
-        [call("look", seconds=1), "Nearly " * 6, "Done."],
-        ["go", Steer("faster"), Steer("slower", on=StreamChunk)],
     ),
     "queued messages": scenario(
         [DEV, "One.", "Two."], ["one", Message("Be brief.", role="system"), "two"], queue=True

@@ -97,9 +97,11 @@ class ModelServer:
     def model(self, id="openai-chat:test", **settings):
         return Model(id, base_url=self.url, **settings)
 
-    async def serve(self, task_status):
+    async def serve(self, tls=None, *, task_status):
         listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-        self.url = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}/v1"
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{listeners[0].socket.getsockname()[1]}/v1"
+        if tls:
+            listeners = [trio.SSLListener(each, tls, https_compatible=True) for each in listeners]
         await trio.serve_listeners(self.handle, listeners, task_status=task_status)
 
     async def all_closed(self):

@@ -1,5 +1,3 @@
-
-
 import trioagent as ta
 from tests.support.runs import collect, only
 from tests.test_live import get_weather, live_model

@@ -17,6 +17,8 @@ from trioagent.transcripts import TranscriptError
 NO_MODEL = """\
 No model is set. Choose one in any of these ways:
   --model openrouter:anthropic/claude-sonnet-4.5    with OPENROUTER_API_KEY set
+  --model anthropic:NAME, openai:NAME, google:NAME  with that vendor's API key variable set
+  --model ollama:NAME                               for a local Ollama
   --model openai-chat:NAME --base-url URL           for any Chat Completions server
   --agent MODULE:NAME                               for an Agent of your own
   TRIOAGENT_MODEL=PREFIX:NAME                       in the environment"""

@@ -1,7 +1,5 @@
 """Checks what a host hands in, before any of it is stored."""
 
-from msgspec.structs import replace
-
 from trioagent.engine.shapes import Shape, to_builtins, to_text
 from trioagent.schema.base import well_formed
 from trioagent.schema.messages import Attachment, Content, Message
@@ -40,12 +38,19 @@ def _content(content: object, expected: Shape) -> Content:
     parts: list[str | Attachment] = []
     for part in content if is_mixed and isinstance(content, list | tuple) else [content]:
         if isinstance(part, Attachment):
-            parts.append(replace(part, name=part.name and well_formed(part.name)))
+            parts.append(checked_attachment(part))
         elif (text := _text(part, expected)).strip():
             parts.append(text)
     if not parts:
         raise ValueError("The message is empty.")
     return parts[0] if len(parts) == 1 and isinstance(parts[0], str) else parts
+
+
+def checked_attachment(part: Attachment) -> Attachment:
+    if not isinstance(part.data, bytes | bytearray) or not isinstance(part.media_type, str):
+        raise TypeError('An attachment is made like Attachment(path.read_bytes(), "image/png").')
+    name = part.name and well_formed(part.name)
+    return Attachment(bytes(part.data), well_formed(part.media_type), name)
 
 
 def _text(value: object, expected: Shape) -> str:

@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal, get_args
 
 from trioagent.schema.messages import HistoryItem, ToolSpec, Usage
 
+Effort = Literal["off", "low", "medium", "high"]
+
 _POSITIVE = (
     "max_tokens",
+    "context_window",
+    "max_wait",
+    "rpm",
     "max_concurrent",
     "connect_timeout",
     "silence_timeout",
@@ -49,19 +54,35 @@ class Model:
     title: str | None = None
     temperature: float | None = None
     max_tokens: int | None = None
+    reasoning: Effort | int | None = None  # an effort, or a budget in tokens
+    think_tags: bool = False
+    cache: bool = True
+    context_window: int | None = None
     price: Price | None = None
-    max_concurrent: int | None = None
     connect_timeout: float = 10.0
     silence_timeout: float = 300.0
     progress_timeout: float = 600.0
+    retries: int = 3
+    max_wait: float = 60.0
+    fallbacks: Sequence["Model | str"] = field(default=(), hash=False)
+    rpm: float | None = None
+    max_concurrent: int | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.id, str) or not self.id.strip():
-            raise ValueError(f'a model is named like "openai-chat:my-model", not {self.id!r}')
+        if not isinstance(self.id, str) or not self.id.strip() or not self.id.isprintable():
+            raise ValueError(f'A model is named like "openai-chat:my-model", not {self.id!r}.')
         for name in _POSITIVE:
             value = getattr(self, name)
             if value is not None and not value > 0:
-                raise ValueError(f"Model.{name} must be above zero, not {value!r}")
+                raise ValueError(f"Model.{name} must be above zero, not {value!r}.")
+        if self.retries < 0:
+            raise ValueError(f"Model.retries must be zero or more, not {self.retries!r}.")
+        is_budget = type(self.reasoning) is int and self.reasoning > 0
+        if not is_budget and self.reasoning not in (None, *get_args(Effort)):
+            efforts = ", ".join(map(repr, get_args(Effort)))
+            raise ValueError(f"Model.reasoning takes {efforts} or a number of tokens.")
+        if isinstance(self.fallbacks, str | Model):
+            raise TypeError("Model.fallbacks takes a list of models.")
 
     @property
     def prefix(self) -> str:

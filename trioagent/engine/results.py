@@ -1,5 +1,6 @@
 """Turns what a tool returned into what the model is told."""
 
+from trioagent.engine.intake import checked_attachment
 from trioagent.engine.shapes import to_text
 from trioagent.schema.messages import Attachment
 
@@ -9,7 +10,7 @@ MAX_RESULT_BYTES = 50 * 1024
 def split_result(value: object) -> tuple[str, list[Attachment]]:
     """The text and the attachments of a result. Raises `TypeError` if it has no JSON form."""
     parts = value if isinstance(value, list | tuple) else [value]
-    attachments = [part for part in parts if isinstance(part, Attachment)]
+    attachments = [checked_attachment(part) for part in parts if isinstance(part, Attachment)]
     if not attachments:
         return to_text(value), []
     return "\n".join(to_text(p) for p in parts if not isinstance(p, Attachment)), attachments

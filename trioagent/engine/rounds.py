@@ -13,11 +13,14 @@ from trioagent.engine.model import ModelRequest
 from trioagent.engine.prompt import build_prompt, screen
 from trioagent.engine.tracing import Attributes, add_usage
 from trioagent.schema import records
+from trioagent.schema.base import scrubbed, well_formed
 from trioagent.schema.events import Delta, Retrying, StreamChunk, StreamDone, SystemRefreshed
 from trioagent.schema.failures import ProviderFailed
 from trioagent.schema.messages import ModelResponse, Part, Text, ToolCall, Usage
 
 MAX_HOOK_RETRIES = 3
+MAX_NESTING = 64
+TOO_DEEP = f"The arguments are nested more than {MAX_NESTING} deep."
 REPAIR = "Your answer is not valid. Answer again, with the JSON alone. The problem: "
 CUT_OFF = "Your output was cut off at the length limit, so this call may be incomplete."
 
@@ -137,11 +140,13 @@ class Rounds:
         await core.journal.write()
 
     async def _show(self, delta: Delta) -> None:
-        if isinstance(delta, StreamChunk):
-            self._shown.append(delta.text)
-        elif isinstance(delta, Retrying):
-            self._shown = []
-        self._core.bus.publish(replace(delta, turn=self._turn))
+        if isinstance(delta, Retrying):
+            self._shown, delta = [], replace(delta, turn=self._turn)
+        else:
+            delta = type(delta)(well_formed(delta.text), turn=self._turn)
+            if isinstance(delta, StreamChunk):
+                self._shown.append(delta.text)
+        self._core.bus.publish(delta)
         await self._core.bus.room()
 
     def _vetted(self, response: ModelResponse) -> ModelResponse:
@@ -155,7 +160,12 @@ class Rounds:
                     id = f"call_{next(spare)}"
                 fresh.add(id)
                 error = CUT_OFF if response.finish == "length" else part.error
-                part = replace(part, id=id, name=part.name or "unnamed", error=error)
+                if _nests_deeper(part.arguments, MAX_NESTING):
+                    part, error = replace(part, arguments={}), TOO_DEEP
+                name, arguments = well_formed(part.name) or "unnamed", scrubbed(part.arguments)
+                part = ToolCall(name, arguments, well_formed(id), error, part.echo)
+            else:
+                part = replace(part, text=well_formed(part.text))
             parts.append(part)
         finish = response.finish
         if finish in ("stop", "tool_calls"):
@@ -167,3 +177,10 @@ class Rounds:
             if await method(self._core.context, failure):
                 return True
         return False
+
+
+def _nests_deeper(value: object, limit: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return limit == 0 or any(_nests_deeper(each, limit - 1) for each in items)

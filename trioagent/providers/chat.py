@@ -1,46 +1,70 @@
 """OpenAI's Chat Completions, and the many servers that speak something like it.
 
-Encoding sends only what all of them take, plus what this very model sent us and wants back.
-Decoding trusts as little as it can: any field may be missing, null or empty.
+We send only what all of them take, plus what this very model sent us and wants back. Where they
+disagree, `Quirks` says how, going by the server's host and the model's name.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec.structs import replace
 
-from trioagent.engine.model import ModelRequest
+from trioagent.engine.model import Model, ModelRequest
+from trioagent.providers.chat_decoder import ChatDecoder
 from trioagent.providers.codec import (
     NO_OUTPUT,
     PDF,
     Entry,
     Media,
     WireRequest,
-    decode_json,
     encode_body,
     encode_history,
+    reasoning_effort,
     sendable,
     wire_id,
 )
-from trioagent.providers.errors import cut_short, refusal
-from trioagent.schema.events import Delta, ReasoningChunk, StreamChunk
+from trioagent.providers.schemas import encode_tools, portable, strict
 from trioagent.schema.messages import (
-    Finish,
     HistoryItem,
     Message,
     ModelResponse,
-    Part,
-    Reasoning,
-    Text,
     ToolCall,
-    Usage,
+    ToolSpec,
 )
 
-_LEGAL_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
+_ANY_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
+_CLAUDE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
+_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
+_MISTRAL_NAME = re.compile(r"(mi[sx]|minis|magis|devs|codes|pix)tral", re.IGNORECASE)
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+
+
+class Quirks(NamedTuple):
+    model: Model
+    host: str
+
+    def at(self, *domains: str) -> bool:
+        return f".{self.host}".endswith(tuple(f".{each}" for each in domains))
+
+    @property
+    def openai(self) -> bool:
+        return self.at("openai.com", "azure.com")
+
+    @property
+    def openrouter(self) -> bool:
+        return self.model.prefix == "openrouter" or self.at("openrouter.ai")
+
+    @property
+    def mistral(self) -> bool:
+        return self.at("mistral.ai") or bool(_MISTRAL_NAME.search(self.model.name))
+
+    def call_id(self, id: str) -> str:
+        if self.mistral:
+            return wire_id(id, _MISTRAL_ID, 9)
+        return wire_id(id, _CLAUDE_ID if "claude" in self.model.name else _ANY_ID)
 
 
 class Chat:
@@ -48,45 +72,84 @@ class Chat:
         return {"authorization": f"Bearer {key}"} if key else {}
 
     def encode(self, request: ModelRequest, host: str) -> WireRequest:
-        model = request.model
+        model, quirks = request.model, Quirks(request.model, host)
         system = [{"role": "system", "content": request.system}] if request.system else []
-        tools = [{"type": "function", "function": spec} for spec in request.tools]
+        tools = encode_tools(request, _tool)
         body = {
             "model": model.name,
             "stream": True,
-            "stream_options": {"include_usage": True},
+            "stream_options": None if quirks.at("mistral.ai") else {"include_usage": True},
             "temperature": model.temperature,
-            "max_tokens": model.max_tokens,
+            "max_completion_tokens" if quirks.openai else "max_tokens": model.max_tokens,
+            **_reasoning(quirks),
+            "response_format": _response_format(request, quirks),
             "tools": tools or None,
             "tool_choice": "none" if tools and request.tools_off else None,
-            "messages": [*system, *encode_history(request, partial(_messages, model.id))],
+            "messages": [*system, *encode_history(request, partial(_messages, quirks))],
         }
+        if model.cache and quirks.openrouter and model.name.startswith("anthropic/"):
+            body["cache_control"] = {"type": "ephemeral"}
         return WireRequest("/chat/completions", encode_body(request, body))
 
-    def decoder(self, request: ModelRequest) -> "ChatDecoder":
-        return ChatDecoder()
+    def decoder(self, request: ModelRequest) -> ChatDecoder:
+        return ChatDecoder(request.model.think_tags)
 
 
-def _messages(model: str, entry: Entry, previous: HistoryItem | None) -> Iterator[dict[str, Any]]:
+def _tool(spec: ToolSpec) -> dict[str, Any]:
+    return {"type": "function", "function": replace(spec, parameters=portable(spec.parameters))}
+
+
+def _reasoning(quirks: Quirks) -> dict[str, Any]:
+    wanted, effort = quirks.model.reasoning, reasoning_effort(quirks.model)
+    named = "none" if effort == "off" else effort
+    if wanted is not None and quirks.openrouter:
+        return {
+            "reasoning": {"max_tokens": wanted} if isinstance(wanted, int) else {"effort": named}
+        }
+    return {"reasoning_effort": named}
+
+
+def _response_format(request: ModelRequest, quirks: Quirks) -> dict[str, Any] | None:
+    schema = request.output_schema
+    if schema is None or schema.get("type") != "object":
+        return None
+    # Most servers enforce a format with a grammar, which leaves no way to call a tool.
+    if request.tools and not (quirks.openai or request.tools_off):
+        return None
+    if quirks.at("deepseek.com", "groq.com"):  # few or none of their models take a schema
+        return None if request.tools else {"type": "json_object"}
+    closed = strict(schema)
+    if closed is None and quirks.openrouter:  # some of the services behind it take no other
+        return None
+    named = {"name": "output", "schema": closed or schema, "strict": closed is not None}
+    return {"type": "json_schema", "json_schema": named}
+
+
+def _messages(
+    quirks: Quirks, entry: Entry, previous: HistoryItem | None
+) -> Iterator[dict[str, Any]]:
     if isinstance(entry, Message):
-        yield {"role": "user", "content": _content(sendable(entry.content))}
+        yield from _user(quirks, sendable(entry.content), previous.role if previous else None)
     elif isinstance(entry, ModelResponse):
-        yield _assistant(entry, ours=entry.model == model)
+        yield _assistant(quirks, entry)
     else:
         attached: list[str | Media] = []
         for result in entry:
-            id = wire_id(result.id, _LEGAL_ID)
+            id = quirks.call_id(result.id)
             yield {"role": "tool", "tool_call_id": id, "content": result.text or NO_OUTPUT}
             if result.attachments:
                 attached += [f"Attached to the result of {id}:", *sendable(result.attachments)]
         if attached:  # a tool message holds text alone
-            yield {"role": "user", "content": _content(attached)}
+            yield from _user(quirks, attached, "tool")
 
 
-def _content(parts: list[str | Media]) -> str | list[dict[str, Any]]:
+def _user(quirks: Quirks, parts: list[str | Media], after: str | None) -> Iterator[dict[str, Any]]:
+    if quirks.mistral and after in ("user", "tool"):  # its roles must alternate
+        yield {"role": "assistant", "content": "..."}
     if all(isinstance(part, str) for part in parts):
-        return "\n\n".join(map(str, parts))
-    return [_content_part(part) for part in parts]
+        yield {"role": "user", "content": "\n\n".join(map(str, parts))}
+    else:
+        yield {"role": "user", "content": [_content_part(part) for part in parts]}
 
 
 def _content_part(part: str | Media) -> dict[str, Any]:
@@ -97,9 +160,10 @@ def _content_part(part: str | Media) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": part.url}}
 
 
-def _assistant(response: ModelResponse, *, ours: bool) -> dict[str, Any]:
-    text = response.text
+def _assistant(quirks: Quirks, response: ModelResponse) -> dict[str, Any]:
+    text, ours = response.text, response.model == quirks.model.id
     message: dict[str, Any] = {"role": "assistant", "content": text if text.strip() else None}
+    calls: list[dict[str, Any]] = []
     for part in response.parts:
         echo = part.echo if ours and part.echo else {}
         if isinstance(part, ToolCall):
@@ -107,261 +171,18 @@ def _assistant(response: ModelResponse, *, ours: bool) -> dict[str, Any]:
                 "name": part.name,
                 "arguments": msgspec.json.encode(part.arguments).decode(),
             }
-            call = {"id": wire_id(part.id, _LEGAL_ID), "type": "function", "function": function}
-            message.setdefault("tool_calls", []).append(call | echo)
-        elif isinstance(part, Reasoning):
-            if "details" in echo:
-                message["reasoning_details"] = echo["details"]
-            elif "field" in echo and response.calls:
-                message[echo["field"]] = part.text
-    return message
-
-
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: str | dict[str, Any] | None = None
-
-
-class _CallDelta(Struct, gc=False):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-    extra_content: dict[str, Any] | None = None  # Gemini's signatures
-
-
-class _Delta(Struct, gc=False):
-    content: str | list[dict[str, Any]] | None = None
-    refusal: str | None = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
-    reasoning_details: list[dict[str, Any]] | None = None
-    tool_calls: list[_CallDelta] | None = None
-
-
-class _Choice(Struct, gc=False):
-    delta: _Delta | None = None
-    message: _Delta | None = None  # from a server that does not stream
-    finish_reason: str | None = None
-    error: Any = None
-
-
-class _TokenDetails(Struct, gc=False):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-
-
-class _Usage(Struct, gc=False):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    total_tokens: int | None = None
-    prompt_cache_hit_tokens: int | None = None
-    prompt_tokens_details: _TokenDetails | None = None
-    completion_tokens_details: _TokenDetails | None = None
-    cost: Any = None
-
-
-class _Groq(Struct, gc=False):
-    usage: _Usage | None = None
-
-
-class _Chunk(Struct, gc=False):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    x_groq: _Groq | None = None
-    error: Any = None
-
-
-_CHUNK = msgspec.json.Decoder(_Chunk, strict=False)
-_FINISHES: dict[str | None, Finish] = {
-    None: "stop",
-    "stop": "stop",
-    "eos": "stop",
-    "end_turn": "stop",
-    "tool_calls": "stop",
-    "function_call": "stop",
-    "length": "length",
-    "model_length": "length",
-    "content_filter": "content_filter",
-}
-
-
-@dataclass
-class _OpenCall:
-    id: str
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    echo: dict[str, Any] | None = None
-
-
-class ChatDecoder:
-    def __init__(self) -> None:
-        self.progress = 0
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
-        self._reasoning_field: str | None = None
-        self._details: list[dict[str, Any]] = []
-        self._calls: list[_OpenCall] = []
-        self._by_id: dict[str, _OpenCall] = {}
-        self._by_index: dict[int | None, _OpenCall] = {}
-        self._usage: _Usage | None = None
-        self._finish: str | None = None
-        self._refused = False
-        self.done = False
-
-    def feed(self, name: bytes, data: bytes) -> Sequence[Delta]:
-        if name == b"error":
-            raise refusal(data)
-        if not data or data.startswith(b"[DONE]"):
-            self.done |= bool(data)
-            return ()
-        chunk = decode_json(_CHUNK, data)
-        if chunk.error:
-            raise refusal(data)
-        self._usage = chunk.usage or (chunk.x_groq and chunk.x_groq.usage) or self._usage
-        if not chunk.choices:
-            return ()
-        choice = chunk.choices[0]
-        if choice.error or choice.finish_reason == "error":
-            raise refusal(msgspec.json.encode(choice.error or "The model failed in mid-response."))
-        self._finish = choice.finish_reason or self._finish
-        delta = choice.delta or choice.message
-        return self._read(delta) if delta else ()
-
-    def end(self) -> tuple[Sequence[Delta], ModelResponse]:
-        if not self.done and self._finish is None:
-            raise cut_short()
-        parts: list[Part] = []
-        if self._details:
-            parts.append(Reasoning("".join(self._reasoning), {"details": _merged(self._details)}))
-        elif self._reasoning:
-            echo = {"field": self._reasoning_field} if self._reasoning_field else None
-            parts.append(Reasoning("".join(self._reasoning), echo))
-        if self._text:
-            parts.append(Text("".join(self._text)))
-        parts += (ToolCall.parse(c.name, "".join(c.arguments), c.id, c.echo) for c in self._calls)
-        finish = "refusal" if self._refused else _FINISHES.get(self._finish, "other")
-        if finish == "stop" and self._calls:
-            finish = "tool_calls"
-        return (), ModelResponse(parts, finish, _normalised(self._usage) if self._usage else None)
-
-    def _read(self, delta: _Delta) -> list[Delta]:
-        text, thought = delta.content, delta.reasoning_content or delta.reasoning
-        if thought:
-            self._reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
-        if delta.reasoning_details:
-            self.progress += 1
-            self._details += delta.reasoning_details
-            thought = thought or "".join(map(_readable, delta.reasoning_details))
-        if isinstance(text, list):
-            thought = (thought or "") + "".join(_readable(p.get("thinking")) for p in text)
-            text = "".join(_readable(p) for p in text if p.get("type") == "text")
-        if delta.refusal:
-            text, self._refused = (text or "") + delta.refusal, True
-        for fragment in delta.tool_calls or ():
-            self._read_call(fragment)
-
-        deltas: list[Delta] = []
-        if thought:
-            self._reasoning.append(thought)
-            deltas.append(ReasoningChunk(thought))
-        if text:
-            self._text.append(text)
-            deltas.append(StreamChunk(text))
-        self.progress += len(deltas)
-        return deltas
-
-    def _read_call(self, fragment: _CallDelta) -> None:
-        function = fragment.function or _Function()
-        arguments = function.arguments or ""
-        if not isinstance(arguments, str):
-            arguments = msgspec.json.encode(arguments).decode()
-        if not (fragment.id or function.name or arguments or fragment.extra_content):
-            return
-        call = self._continued_by(fragment, function.name, arguments)
-        if call is None:
-            self._calls.append(call := _OpenCall(""))
-        if fragment.id:
-            call.id, self._by_id[fragment.id] = fragment.id, call
-        self._by_index[fragment.index] = call
-        call.name = call.name or function.name or ""
-        if arguments:
-            call.arguments.append(arguments)
-        if fragment.extra_content:
-            call.echo = {"extra_content": fragment.extra_content}
-        self.progress += 1
-
-    def _continued_by(self, fragment: _CallDelta, name: str | None, text: str) -> _OpenCall | None:
-        """The call that a fragment belongs to; None if it opens one. Indexes are only a hint."""
-        at_index = self._by_index.get(fragment.index)
-        if fragment.id and not (at_index and at_index.id in ("", fragment.id)):
-            call = self._by_id.get(fragment.id)
-            return None if name and call and call.name else call
-        last = self._calls[-1] if self._calls else None
-        starts_afresh = not text or text.lstrip().startswith("{")
-        if at_index is None:
-            return (
-                None
-                if last is None
-                or (last.name and name)
-                or (text and starts_afresh and _is_whole(last))
-                else last
+            calls.append(
+                {"id": quirks.call_id(part.id), "type": "function", "function": function} | echo
             )
-        if not name:
-            return at_index
-        # Some servers repeat the name on every fragment; others put every call at one index.
-        if at_index.name and (name != at_index.name or (starts_afresh and _is_whole(at_index))):
-            return at_index if fragment.id == at_index.id and not text else None
-        return at_index
-
-
-def _is_whole(call: _OpenCall) -> bool:
-    if not call.arguments or not call.arguments[-1].rstrip().endswith("}"):
-        return False
-    return ToolCall.parse("", "".join(call.arguments)).error is None
-
-
-def _readable(part: Any) -> str:
-    if isinstance(part, list):
-        return "".join(map(_readable, part))
-    text = part.get("text") or part.get("summary") if isinstance(part, dict) else part
-    return text if isinstance(text, str) else ""
-
-
-def _merged(fragments: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Join the streamed pieces of each `reasoning_details` entry."""
-    runs: list[list[dict[str, Any]]] = []
-    for each in fragments:
-        last = runs[-1][-1] if runs else None
-        same = last and all(last.get(key) == each.get(key) for key in ("type", "index"))
-        if last and same and "data" not in each and not (last.get("signature") and _readable(each)):
-            runs[-1].append(each)
-        else:
-            runs.append([each])
-    details = []
-    for run in runs:
-        detail = {
-            key: value for each in run for key, value in each.items() if value not in (None, "")
-        }
-        for key in ("text", "summary"):
-            if any(key in each for each in run):
-                detail[key] = "".join(_readable(each.get(key)) for each in run)
-        details.append(detail)
-    return details
-
-
-def _normalised(usage: _Usage) -> Usage:
-    prompt = usage.prompt_tokens_details or _TokenDetails()
-    reasoning = (usage.completion_tokens_details or _TokenDetails()).reasoning_tokens or 0
-    input, output = usage.prompt_tokens or 0, usage.completion_tokens or 0
-    if usage.total_tokens == input + output + reasoning:  # this server counts reasoning apart
-        output += reasoning
-    cost = usage.cost.get("total_cost") if isinstance(usage.cost, dict) else usage.cost
-    return Usage(
-        input,
-        output,
-        prompt.cached_tokens or usage.prompt_cache_hit_tokens or 0,
-        prompt.cache_write_tokens or 0,
-        reasoning,
-        float(cost) if isinstance(cost, int | float) else None,
-    )
+        elif "details" in echo:
+            message["reasoning_details"] = echo["details"]
+        elif "field" in echo and response.calls:
+            message[echo["field"]] = part.text
+    if calls:
+        message["tool_calls"] = calls
+        # These two refuse a call that comes without its reasoning, even another model's.
+        if quirks.at("googleapis.com"):
+            calls[0] = _UNSIGNED | calls[0]
+        if quirks.at("deepseek.com"):
+            message.setdefault("reasoning_content", "")
+    return message

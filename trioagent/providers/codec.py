@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from trioagent.engine.model import ModelRequest
+from trioagent.engine.model import Effort, Model, ModelRequest
 from trioagent.schema.base import scrubbed
 from trioagent.schema.events import Delta
 from trioagent.schema.messages import (
@@ -28,6 +28,8 @@ MAX_PDF_BASE64 = 20 * 1024 * 1024
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
 NO_OUTPUT = "(no output)"
+
+_BUDGETS: dict[Effort, int] = {"off": 0, "low": 2048, "medium": 8192, "high": 24576}
 
 
 class WireRequest(NamedTuple):
@@ -114,6 +116,18 @@ def wire_id(id: str, legal: re.Pattern[str], length: int = 24) -> str:
         return id
     digest = base64.b64encode(hashlib.sha512(id.encode()).digest()).decode()
     return re.sub(r"[^A-Za-z0-9]", "", digest)[:length]
+
+
+def reasoning_effort(model: Model) -> Effort | None:
+    """The model's `reasoning`, for a service that takes only an effort."""
+    if isinstance(budget := model.reasoning, int):
+        return next((effort for effort, most in _BUDGETS.items() if budget <= most), "high")
+    return budget
+
+
+def reasoning_budget(model: Model) -> int | None:
+    """The model's `reasoning`, for a service that takes only a number of tokens."""
+    return _BUDGETS[model.reasoning] if isinstance(model.reasoning, str) else model.reasoning
 
 
 class Media(NamedTuple):

@@ -9,7 +9,7 @@ import httpx
 import trio
 from msgspec.structs import replace
 
-from trioagent.engine.errors import AgentError, describe
+from trioagent.engine.errors import AgentError, describe, leaves
 from trioagent.engine.model import Model, ModelRequest
 from trioagent.engine.services import OnDelta
 from trioagent.providers.errors import MAX_MESSAGE, refusal, wire_error
@@ -61,7 +61,8 @@ class HTTPProvider:
                 return await self._read(request, body, on_delta)
         except httpx.RequestError as error:
             message = f"{endpoint.base.netloc.decode()}: {_explain(error, request.model)}"
-            failure = ProviderFailed(message, kind="unavailable")
+            untrusted = "CERTIFICATE_VERIFY_FAILED" in message  # trying again will not mend that
+            failure = ProviderFailed(message, kind="protocol" if untrusted else "unavailable")
             raise AgentError(_for_the_user(failure, status, endpoint)) from error
         except AgentError as error:
             if not isinstance(error.failure, ProviderFailed):
@@ -175,8 +176,14 @@ def _explain(error: httpx.RequestError, model: Model) -> str:
         case httpx.TimeoutException():
             return f"silent for {model.silence_timeout:g} s"
         case httpx.ConnectError():
-            return f"cannot connect ({error})"
+            return f"cannot connect ({_root_cause(error)})"
     return f"the connection failed ({describe(error)})"
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := next(leaves(error)).__cause__ or next(leaves(error)).__context__:
+        error = cause
+    return describe(error)
 
 
 def _for_the_user(failure: ProviderFailed, status: int | None, to: _Endpoint) -> ProviderFailed:

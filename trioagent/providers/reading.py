@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import msgspec
+
 from trioagent.engine.errors import AgentError, describe
 from trioagent.providers.codec import Decoder
 from trioagent.providers.errors import cut_short, wire_error
@@ -55,6 +57,8 @@ class ResponseReader:
                 except ValueError:
                     raise cut_short() from None  # the stream stopped in mid-event
             held_back, response = self._decoder.end()
+            # A field of the wrong type would be stored, and the session could never be loaded.
+            msgspec.convert(msgspec.to_builtins(response), ModelResponse)
         except AgentError:
             raise
         except Exception as error:

@@ -4,6 +4,7 @@ An httpx pool scans all its connections for every request, which is ruinous with
 flight. So each request borrows a pool of its own from a free list, and all share an SSL context.
 """
 
+import os
 import ssl
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator
@@ -76,9 +77,17 @@ class Transport:
         secure = url.scheme == "https"
         if secure not in self._ssl:
             self._ssl[secure] = (
-                httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+                _trusting_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             )
         return httpx.AsyncHTTPTransport(verify=self._ssl[secure], proxy=proxy, limits=_LIMITS)
+
+
+def _trusting_context() -> ssl.SSLContext:
+    """httpx reads SSL_CERT_FILE and SSL_CERT_DIR; these are the other usual variables."""
+    bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+    if bundle and not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
+        return ssl.create_default_context(cafile=bundle)
+    return httpx.create_ssl_context()
 
 
 async def _unwind(body: AsyncIterator[bytes], response: httpx.Response) -> None:

@@ -1,0 +1,24 @@
+"""Checks a request body against an official SDK's request type."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from pydantic import TypeAdapter
+
+adapter = cache(TypeAdapter)
+
+
+def conforms(body, request_type):
+    """Raises ValueError for a wrong value, or for a key that the type does not know."""
+    _compare(body, adapter(request_type).validate_python(body))
+
+
+def _compare(ours, validated):
+    if isinstance(ours, dict):
+        if unknown := ours.keys() - validated.keys():  # validating drops them
+            raise ValueError(f"unknown keys: {unknown}")
+        for key, value in ours.items():
+            _compare(value, validated[key])
+    elif isinstance(validated, list | Iterator):  # an iterable is validated only as it is read
+        for pair in zip(ours, validated, strict=True):
+            _compare(*pair)

@@ -1,0 +1,284 @@
+"""Reads a Chat Completions stream. Servers differ, so any field may be missing, null or empty."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from trioagent.providers.codec import (
+    decode_json,
+)
+from trioagent.providers.errors import cut_short, refusal
+from trioagent.providers.think_tags import ThinkTags
+from trioagent.schema.events import Delta, ReasoningChunk, StreamChunk
+from trioagent.schema.messages import (
+    Finish,
+    ModelResponse,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    Usage,
+)
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class _CallDelta(Struct, gc=False):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: dict[str, Any] | None = None  # Gemini's signatures
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[dict[str, Any]] | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    reasoning_details: list[dict[str, Any]] | None = None
+    tool_calls: list[_CallDelta] | None = None
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta | None = None
+    message: _Delta | None = None  # from a server that does not stream
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _TokenDetails(Struct, gc=False):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_cache_hit_tokens: int | None = None
+    prompt_tokens_details: _TokenDetails | None = None
+    completion_tokens_details: _TokenDetails | None = None
+    cost: Any = None
+
+
+class _Groq(Struct, gc=False):
+    usage: _Usage | None = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    x_groq: _Groq | None = None
+    error: Any = None
+    object: Any = None
+
+
+_CHUNK = msgspec.json.Decoder(_Chunk, strict=False)
+_FINISHES: dict[str | None, Finish] = {
+    None: "stop",
+    "stop": "stop",
+    "eos": "stop",
+    "end_turn": "stop",
+    "tool_calls": "stop",
+    "function_call": "stop",
+    "length": "length",
+    "model_length": "length",
+    "content_filter": "content_filter",
+}
+
+
+@dataclass
+class _OpenCall:
+    id: str
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    echo: dict[str, Any] | None = None
+
+
+class ChatDecoder:
+    def __init__(self, think_tags: bool = False) -> None:
+        self.progress = 0
+        self._tags = ThinkTags() if think_tags else None
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._reasoning_field: str | None = None
+        self._details: list[dict[str, Any]] = []
+        self._calls: list[_OpenCall] = []
+        self._by_id: dict[str, _OpenCall] = {}
+        self._by_index: dict[int | None, _OpenCall] = {}
+        self._usage: _Usage | None = None
+        self._finish: str | None = None
+        self._refused = False
+        self.done = False
+
+    def feed(self, name: bytes, data: bytes) -> Sequence[Delta]:
+        if name == b"error":
+            raise refusal(data)
+        if not data or data.startswith(b"[DONE]"):
+            self.done |= bool(data)
+            return ()
+        chunk = decode_json(_CHUNK, data)
+        if chunk.error or chunk.object == "error":
+            raise refusal(data)
+        self._usage = chunk.usage or (chunk.x_groq and chunk.x_groq.usage) or self._usage
+        if not chunk.choices:
+            return ()
+        choice = chunk.choices[0]
+        if choice.error or choice.finish_reason == "error":
+            raise refusal(msgspec.json.encode(choice.error or "The model failed in mid-response."))
+        self._finish = choice.finish_reason or self._finish
+        delta = choice.delta or choice.message
+        return self._read(delta) if delta else ()
+
+    def end(self) -> tuple[Sequence[Delta], ModelResponse]:
+        if not self.done and self._finish is None:
+            raise cut_short()
+        held_back = self._keep(*self._tags.flush()) if self._tags else []
+        parts: list[Part] = []
+        if self._details:
+            parts.append(Reasoning("".join(self._reasoning), {"details": _merged(self._details)}))
+        elif self._reasoning:
+            echo = {"field": self._reasoning_field} if self._reasoning_field else None
+            parts.append(Reasoning("".join(self._reasoning), echo))
+        if self._text:
+            parts.append(Text("".join(self._text)))
+        parts += (ToolCall.parse(c.name, "".join(c.arguments), c.id, c.echo) for c in self._calls)
+        finish = "refusal" if self._refused else _FINISHES.get(self._finish, "other")
+        if finish == "stop" and self._calls:
+            finish = "tool_calls"
+        return held_back, ModelResponse(
+            parts, finish, _normalised(self._usage) if self._usage else None
+        )
+
+    def _read(self, delta: _Delta) -> list[Delta]:
+        text, thought = delta.content, delta.reasoning_content or delta.reasoning
+        if thought:
+            self._reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
+        if delta.reasoning_details:
+            self.progress += 1
+            self._details += delta.reasoning_details
+            thought = thought or "".join(map(_readable, delta.reasoning_details))
+        if isinstance(text, list):
+            thought = (thought or "") + "".join(_readable(p.get("thinking")) for p in text)
+            text = "".join(_readable(p) for p in text if p.get("type") == "text")
+        if delta.refusal:
+            text, self._refused = (text or "") + delta.refusal, True
+        for fragment in delta.tool_calls or ():
+            self._read_call(fragment)
+        if text and self._tags:
+            inside, text = self._tags.feed(text)
+            thought = (thought or "") + inside
+        return self._keep(thought, text)
+
+    def _keep(self, thought: str | None, text: str | None) -> list[Delta]:
+        deltas: list[Delta] = []
+        if thought:
+            self._reasoning.append(thought)
+            deltas.append(ReasoningChunk(thought))
+        if text:
+            self._text.append(text)
+            deltas.append(StreamChunk(text))
+        self.progress += len(deltas)
+        return deltas
+
+    def _read_call(self, fragment: _CallDelta) -> None:
+        function = fragment.function or _Function()
+        arguments = function.arguments or ""
+        if not isinstance(arguments, str):
+            arguments = msgspec.json.encode(arguments).decode()
+        if not (fragment.id or function.name or arguments or fragment.extra_content):
+            return
+        call = self._continued_by(fragment, function.name, arguments)
+        if call is None:
+            self._calls.append(call := _OpenCall(""))
+        if fragment.id:
+            call.id, self._by_id[fragment.id] = fragment.id, call
+        self._by_index[fragment.index] = call
+        call.name = call.name or function.name or ""
+        if arguments:
+            call.arguments.append(arguments)
+        if fragment.extra_content:
+            call.echo = {"extra_content": fragment.extra_content}
+        self.progress += 1
+
+    def _continued_by(self, fragment: _CallDelta, name: str | None, text: str) -> _OpenCall | None:
+        """The call that a fragment belongs to; None if it opens one. Indexes are only a hint."""
+        at_index = self._by_index.get(fragment.index)
+        if fragment.id and not (at_index and at_index.id in ("", fragment.id)):
+            call = self._by_id.get(fragment.id)
+            return None if name and call and call.name else call
+        last = self._calls[-1] if self._calls else None
+        starts_afresh = not text or text.lstrip().startswith("{")
+        if at_index is None:
+            return (
+                None
+                if last is None
+                or (last.name and name)
+                or (text and starts_afresh and _is_whole(last))
+                else last
+            )
+        if not name:
+            return at_index
+        # Some servers repeat the name on every fragment; others put every call at one index.
+        if at_index.name and (name != at_index.name or (starts_afresh and _is_whole(at_index))):
+            return at_index if fragment.id == at_index.id and not text else None
+        return at_index
+
+
+def _is_whole(call: _OpenCall) -> bool:
+    if not call.arguments or not call.arguments[-1].rstrip().endswith("}"):
+        return False
+    return ToolCall.parse("", "".join(call.arguments)).error is None
+
+
+def _readable(part: Any) -> str:
+    if isinstance(part, list):
+        return "".join(map(_readable, part))
+    text = part.get("text") or part.get("summary") if isinstance(part, dict) else part
+    return text if isinstance(text, str) else ""
+
+
+def _merged(fragments: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Join the streamed pieces of each `reasoning_details` entry."""
+    runs: list[list[dict[str, Any]]] = []
+    for each in fragments:
+        last = runs[-1][-1] if runs else None
+        same = last and all(last.get(key) == each.get(key) for key in ("type", "index"))
+        if last and same and "data" not in each and not (last.get("signature") and _readable(each)):
+            runs[-1].append(each)
+        else:
+            runs.append([each])
+    details = []
+    for run in runs:
+        detail = {
+            key: value for each in run for key, value in each.items() if value not in (None, "")
+        }
+        for key in ("text", "summary"):
+            if any(key in each for each in run):
+                detail[key] = "".join(_readable(each.get(key)) for each in run)
+        details.append(detail)
+    return details
+
+
+def _normalised(usage: _Usage) -> Usage:
+    prompt = usage.prompt_tokens_details or _TokenDetails()
+    reasoning = (usage.completion_tokens_details or _TokenDetails()).reasoning_tokens or 0
+    input, output = usage.prompt_tokens or 0, usage.completion_tokens or 0
+    if usage.total_tokens == input + output + reasoning:  # this server counts reasoning apart
+        output += reasoning
+    cost = usage.cost.get("total_cost") if isinstance(usage.cost, dict) else usage.cost
+    return Usage(
+        input,
+        output,
+        prompt.cached_tokens or usage.prompt_cache_hit_tokens or 0,
+        prompt.cache_write_tokens or 0,
+        reasoning,
+        float(cost) if isinstance(cost, int | float) else None,
+    )

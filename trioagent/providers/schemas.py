@@ -1,0 +1,145 @@
+"""JSON Schemas, reshaped for services that each accept only a part of the language."""
+
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from trioagent.engine.model import ModelRequest
+from trioagent.engine.shapes import Schema
+from trioagent.schema.messages import ToolSpec
+
+logger = logging.getLogger("trioagent")
+
+COMBINATORS = ("anyOf", "oneOf", "allOf")
+_MAPS = ("properties", "$defs", "definitions", "patternProperties")
+_NESTED = ("items", "prefixItems", "additionalProperties", "not", *COMBINATORS)
+_STRICT_WORDS = {
+    *("type", "description", "title", "enum", "const", "anyOf", "$ref", "$defs", "items"),
+    *("properties", "required", "additionalProperties"),
+}
+
+
+class Unusable(ValueError):
+    """A schema has no form that the service would accept."""
+
+
+def encode_tools(request: ModelRequest, encode: Callable[[ToolSpec], object]) -> list[msgspec.Raw]:
+    """The tools in a service's form, encoded once. An `Unusable` one is logged and left out."""
+    key = request.model, "tools"
+    encoded: list[msgspec.Raw]
+    specs, encoded = request.memo.get(key, (None, []))
+    if specs != request.tools:
+        encoded = []
+        for spec in request.tools:
+            try:
+                encoded.append(msgspec.Raw(msgspec.json.encode(encode(spec))))
+            except Unusable as why:
+                logger.warning(
+                    "%s cannot be given the tool %s: %s", request.model.id, spec.name, why
+                )
+        request.memo[key] = list(request.tools), encoded
+    return encoded
+
+
+def rewritten(schema: Any, change: Callable[[Schema], Schema]) -> Any:
+    """A copy with `change` applied to every schema in it, innermost first."""
+    if isinstance(schema, list):
+        return [rewritten(each, change) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    node = dict(schema)
+    for key, value in schema.items():
+        if key in _MAPS and isinstance(value, dict):
+            node[key] = {name: rewritten(each, change) for name, each in value.items()}
+        elif key in _NESTED:
+            node[key] = rewritten(value, change)
+    return change(node)
+
+
+def _nodes(schema: Schema) -> Iterator[Schema]:
+    found: list[Schema] = []
+
+    def collect(node: Schema) -> Schema:
+        found.append(node)
+        return node
+
+    rewritten(schema, collect)
+    return iter(found)
+
+
+def resolve(root: Schema, reference: str) -> Schema:
+    """What a `$ref` points at. Raises `Unusable` unless it is a schema within `root`."""
+    node: Any = root if reference.startswith("#") else None
+    for step in reference.split("/")[1:]:
+        step = step.replace("~1", "/").replace("~0", "~")
+        if isinstance(node, list) and step.isdecimal() and int(step) < len(node):
+            node = node[int(step)]
+        else:
+            node = node.get(step) if isinstance(node, dict) else None
+    if not isinstance(node, dict):
+        raise Unusable(f"its schema refers to {reference}, which it does not contain")
+    return node
+
+
+def portable(schema: Schema) -> Schema:
+    """A tool's parameters as every service wants them: a plain object, whose arrays have `items`.
+
+    Alternatives at the top become one object with all their properties. That accepts more than
+    the original, so a wrong call is caught by the tool and not by the service.
+    """
+
+    def repair(node: Schema) -> Schema:
+        node.pop("$schema", None)
+        if isinstance(reference := node.get("$ref"), str):
+            resolve(schema, reference)
+        kind = node.get("type")
+        is_array = kind == "array" or (isinstance(kind, list) and "array" in kind)
+        if is_array and not isinstance(node.get("items"), dict):
+            fixed = node.get("prefixItems") or node.get("items")
+            node["items"] = {"anyOf": fixed} if isinstance(fixed, list) and fixed else {}
+        return node
+
+    root: Schema = rewritten(schema, repair)
+    parts = [("allOf", {"$ref": root.pop("$ref")})] if "$ref" in root else []
+    parts += [(word, each) for word in COMBINATORS for each in root.pop(word, ())]
+    properties, required = dict(root.get("properties", {})), list(root.get("required", ()))
+    for word, part in parts:
+        if isinstance(part, dict):
+            part = resolve(root, part["$ref"]) if "$ref" in part else part
+            for name, wanted in part.get("properties", {}).items():
+                same = properties.setdefault(name, wanted) == wanted
+                properties[name] = wanted if same else {"anyOf": [properties[name], wanted]}
+            required += part.get("required", ()) if word == "allOf" else ()
+    root.pop("not", None)
+    root |= {"type": "object", "properties": properties}
+    return root | {"required": list(dict.fromkeys(required))} if required else root
+
+
+def strict(schema: Schema) -> Schema | None:
+    """The schema for a service's strict mode; None unless it qualifies without changing meaning.
+
+    It must be an object, with every property required, no open dictionary and no constraint.
+    """
+    if schema.get("type") != "object":
+        return None
+    for node in _nodes(schema):
+        if not node.keys() <= _STRICT_WORDS or not node.keys() & {"type", "anyOf", "$ref"}:
+            return None
+        if node.get("type") == "array" and not isinstance(node.get("items"), dict):
+            return None
+        if node.get("type") == "object" and (
+            "properties" not in node
+            or node.get("additionalProperties", False) is not False
+            or set(node.get("required", ())) != set(node["properties"])
+        ):
+            return None
+
+    def close(node: Schema) -> Schema:
+        if node.get("type") != "object":
+            return node
+        return node | {"required": list(node["properties"]), "additionalProperties": False}
+
+    closed: Schema = rewritten(schema, close)
+    return closed
