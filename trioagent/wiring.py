@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 from typing import Generic, Unpack
 
@@ -52,7 +52,7 @@ async def open_services(
     """Open the live services, for any number of runs to share. Leaving closes their connections.
 
     Args:
-        store: Keeps sessions. By default, in memory.
+        store: Keeps sessions, and is entered if it is a context manager. By default, in memory.
         memory: Keeps what agents remember. By default, in memory.
         provider: Serves every model, in place of the built-in providers.
         providers: Serve the models with these prefixes.
@@ -64,6 +64,8 @@ async def open_services(
     """
     tracer = Tracer(tracer_provider, trace_content)
     async with AsyncExitStack() as stack:
+        if isinstance(store, AbstractAsyncContextManager):
+            await stack.enter_async_context(store)
         transport = await stack.enter_async_context(open_transport())
         services = Services(
             providers=Router(transport, tracer, providers or {}, provider),

@@ -11,6 +11,7 @@ from trioagent import AgentError, AskRequest, ConfirmRequest, Fatal, Run
 from trioagent.cli.asking import answer
 from trioagent.cli.loading import Setup
 from trioagent.cli.printing import Printer
+from trioagent.cli.resuming import carry_on
 from trioagent.cli.terminal import Lines, explain, remark
 
 FAREWELLS = ("/exit", "exit", "quit", "bye")
@@ -20,7 +21,10 @@ async def chat_loop(setup: Setup) -> int:
     async with setup.open() as run:
         chat = Chat(run)
         if sys.stdin.isatty():
-            remark(f"trioagent, with {run.model.id}. Ctrl-C interrupts; Ctrl-D leaves.")
+            remark(
+                f"trioagent, with {run.model.id}, session {run.session}."
+                " Ctrl-C interrupts; Ctrl-D leaves."
+            )
         with trio.open_signal_receiver(signal.SIGINT) as signals:
             try:
                 async with trio.open_nursery() as nursery:
@@ -48,6 +52,8 @@ class Chat:
                 self._over, self.exit_code = True, 130
 
     async def converse(self) -> None:
+        with self._step:
+            await carry_on(self._run, self._lines, self._printer)
         while not self._over:
             with trio.CancelScope() as self._step:
                 line = await self._lines.read("> ")

@@ -1,20 +1,16 @@
 """The commands and their flags."""
 
-import os
-import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
-import trio
 
-from trioagent import AgentError
 from trioagent.cli.chat import chat_loop
 from trioagent.cli.loading import Setup
 from trioagent.cli.once import run_prompt
 from trioagent.cli.playing import play
-from trioagent.cli.terminal import explain, plain
-from trioagent.transcripts import TranscriptError, TranscriptMismatch
+from trioagent.cli.running import db_option, exit_with
+from trioagent.cli.sessions import sessions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,6 +29,11 @@ def agent_options(command: F) -> F:
             help="An Agent of your own, found from the current folder.",
         ),
         click.option("--record", metavar="FILE", help="Save a transcript, for `trioagent replay`."),
+        db_option,
+        click.option("--session", metavar="ID", help="Create this session, or carry it on."),
+        click.option(
+            "-c", "--continue", "latest", is_flag=True, help="Carry on the latest session."
+        ),
     ]
     for option in reversed(options):
         command = option(command)
@@ -51,14 +52,14 @@ def main() -> None:
 @agent_options
 def run(prompt: str, as_json: bool, **flags: Any) -> None:
     """Run one turn, and print its reply."""
-    _exit_with(run_prompt, Setup(**flags), prompt, as_json)
+    exit_with(run_prompt, Setup(**flags), prompt, as_json)
 
 
 @main.command()
 @agent_options
 def chat(**flags: Any) -> None:
     """Talk to an agent. Ctrl-C interrupts a turn; Ctrl-D leaves."""
-    _exit_with(chat_loop, Setup(**flags))
+    exit_with(chat_loop, Setup(**flags))
 
 
 @main.command()
@@ -69,19 +70,7 @@ def replay(file: str, agent: str | None, live_tools: bool) -> None:
     """Play a transcript through the engine. Exits with 1 if anything differs."""
     if live_tools and not agent:
         raise click.UsageError("--live-tools needs --agent, whose tools are to run.")
-    _exit_with(play, file, agent, live_tools)
+    exit_with(play, file, agent, live_tools)
 
 
-def _exit_with(command: Callable[..., Awaitable[int]], *arguments: object) -> None:
-    try:
-        code = trio.run(command, *arguments)
-    except AgentError as error:
-        raise click.ClickException(plain(explain(error.failure))) from None
-    except (TranscriptError, TranscriptMismatch) as error:
-        raise click.ClickException(plain(str(error))) from None
-    except KeyboardInterrupt:
-        code = 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting would flush
-        code = 141
-    sys.exit(code)
+main.add_command(sessions)

@@ -9,9 +9,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import click
+import platformdirs
 
 from trioagent import Agent, Model, Run, open_run, open_services
 from trioagent.cli.terminal import plain
+from trioagent.records import SessionCreated, TurnEnded, TurnStarted
+from trioagent.stores import SessionStore, SQLiteStore
 from trioagent.transcripts import TranscriptError
 
 NO_MODEL = """\
@@ -39,6 +42,9 @@ class Setup:
     base_url: str | None = None
     agent: str | None = None
     record: str | None = None
+    db: str | None = None
+    session: str | None = None
+    latest: bool = False
 
     def load_agent(self) -> Agent[Any, Any]:
         if self.agent:
@@ -62,11 +68,45 @@ class Setup:
         async with AsyncExitStack() as stack:
             try:
                 agent = self.load_agent()
-                services = await stack.enter_async_context(open_services(record=self.record))
-                run = await stack.enter_async_context(open_run(agent, services))
+                store = database(self.db)
+                services = await stack.enter_async_context(
+                    open_services(store=store, record=self.record)
+                )
+                session = await self._choose_session(store, agent)
+                run = await stack.enter_async_context(open_run(agent, services, session=session))
             except (ValueError, TypeError, TranscriptError) as error:
                 raise BadSetup(error) from None
             yield run
+
+    async def _choose_session(self, store: SessionStore, agent: Agent[Any, Any]) -> str | None:
+        if self.latest and self.session is not None:
+            raise BadSetup("Give --session or --continue, not both.")
+        if self.latest:
+            for info in await store.sessions():
+                if info.agent == agent.name and info.user is None:
+                    return info.id
+            raise BadSetup(f"There is no session of {agent.name!r} to continue.")
+        log = await store.records(self.session) if self.session else []
+        turns = [each for each in log if isinstance(each, TurnStarted | TurnEnded)]
+        # Without its tools, the open turn's calls would all fail, approved or not.
+        if (
+            turns
+            and isinstance(turns[-1], TurnStarted)
+            and isinstance(log[0], SessionCreated)
+            and log[0].agent != agent.name
+        ):
+            raise BadSetup(
+                f"Session {self.session!r} has an open turn of the agent {log[0].agent!r}: "
+                "name it with --agent."
+            )
+        return self.session
+
+
+def database(path: str | None, *, must_exist: bool = False) -> SQLiteStore:
+    store = SQLiteStore(path or platformdirs.user_data_path("trioagent") / "sessions.db")
+    if must_exist and not store.path.exists():
+        raise BadSetup(f"There is no database at {store.path}.")
+    return store
 
 
 def import_agent(reference: str) -> Agent[Any, Any]:

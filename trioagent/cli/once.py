@@ -8,15 +8,18 @@ import msgspec
 from trioagent import AskRequest, ConfirmRequest, ToolDone
 from trioagent.cli.asking import answer
 from trioagent.cli.loading import BadSetup, Setup
+from trioagent.cli.printing import Printer
+from trioagent.cli.resuming import carry_on
 from trioagent.cli.terminal import Lines, cut_off, remark, say
 from trioagent.failures import PermissionDenied
 
-LIMIT_REACHED = 3
+LIMIT_REACHED, WAITING = 3, 4
 
 
 async def run_prompt(setup: Setup, prompt: str, as_json: bool) -> int:
     lines = Lines()
     async with setup.open() as run, AsyncExitStack() as stack:
+        await carry_on(run, lines, Printer(aside=True))
         try:
             events = await stack.enter_async_context(run.stream(prompt, answers=sys.stdin.isatty()))
         except ValueError as error:
@@ -42,4 +45,10 @@ async def run_prompt(setup: Setup, prompt: str, as_json: bool) -> int:
     if reply.outcome == "limit":
         remark("The turn stopped at a limit, so its work may be unfinished.")
         return LIMIT_REACHED
+    if reply.outcome == "suspended":
+        remark(
+            f"The message is queued: session {run.session} waits for an answer. "
+            "Give it in `trioagent chat`."
+        )
+        return WAITING
     return 0

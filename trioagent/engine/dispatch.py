@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -82,7 +83,6 @@ class Dispatcher:
                     return
             for id in form.refused:
                 await self._finish(batch[id].call, LimitExceeded(OVER_LIMIT, "tool_calls"))
-            await core.journal.write()
         for method in core.hooks["after_batch"]:
             calls = [each.call for each in batch.values()]
             await method(core.context, calls, [each.result for each in batch.values()])
@@ -91,7 +91,17 @@ class Dispatcher:
         """Give every call that still lacks a result one that says how far it got."""
         for each in self._core.state.open_turn.unfinished:
             ran = each.started_with is not None and each.call.id not in self._not_entered
-            await self._finish(each.call, TurnInterrupted(MAY_HAVE_RUN if ran else NEVER_STARTED))
+            with suppress(AgentError):  # it holds unsaved, and the next write reports that
+                await self._finish(
+                    each.call, TurnInterrupted(MAY_HAVE_RUN if ran else NEVER_STARTED)
+                )
+
+    async def report(self, call: ToolCall, value: object, ok: bool) -> None:
+        """Finish a call with the outcome that the host found out."""
+        text, attachments = split_result(value)
+        await self._finish(
+            call, _Returned(text, attachments, None) if ok else ToolFailed(text, call.name)
+        )
 
     async def _run_together(self, group: list[CallState], tools: Mapping[str, Tool[Any]]) -> None:
         slots = trio.Semaphore(self._core.agent.limits.parallel_tools)
@@ -124,7 +134,6 @@ class Dispatcher:
             await self._finish(call, end)
             if not isinstance(end, _Returned) and core.is_fatal(end):
                 raise AgentError(end)
-            await core.journal.write()
         slots.release()
 
     async def _attempt(self, state: CallState, tool: Tool[Any] | None) -> _Returned | Failure:
@@ -190,9 +199,14 @@ class Dispatcher:
             record = records.CallFinished(result, end)
         await self._core.journal.add(record)
         self._not_entered.discard(call.id)
-        if call.id not in self._announced:
-            self._announce_start(call, call.arguments)
-        self._announce_done(ToolDone(call.id, call.name, result.ok, result.text, record.failure))
+        try:
+            await self._core.journal.write()
+        finally:
+            if call.id not in self._announced:
+                self._announce_start(call, call.arguments)
+            self._announce_done(
+                ToolDone(call.id, call.name, result.ok, result.text, record.failure)
+            )
 
     def _announce_start(self, call: ToolCall, arguments: dict[str, Any]) -> None:
         self._announced.add(call.id)

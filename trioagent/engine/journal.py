@@ -29,7 +29,7 @@ class Journal:
     @trio.lowlevel.enable_ki_protection
     async def add(self, *facts: Record) -> None:
         """Apply records now, and leave them for the next `write` to store."""
-        await self._acquire()
+        await acquire_uncancellably(self._lock)
         try:
             for record in self._stamp(facts):
                 self._state.apply(record)
@@ -43,7 +43,7 @@ class Journal:
 
         No other task runs between the records being applied and this returning.
         """
-        await self._acquire()
+        await acquire_uncancellably(self._lock)
         try:
             stamped = self._stamp(intentions)
             if stamped or self._unsaved:
@@ -58,13 +58,6 @@ class Journal:
         """Apply records and store them. If storing raises, they hold all the same."""
         await self.add(*facts)
         await self.write()
-
-    async def _acquire(self) -> None:
-        try:
-            self._lock.acquire_nowait()
-        except trio.WouldBlock:
-            with trio.CancelScope(shield=True):  # the holder has a deadline
-                await self._lock.acquire()
 
     def _stamp(self, records: tuple[Record, ...]) -> list[Record]:
         numbered = enumerate(records, self._state.seq + 1)
@@ -83,3 +76,12 @@ class Journal:
         self._hung = True
         message = f"The store did not answer within {WRITE_TIMEOUT:g} s. Open the session again."
         raise AgentError(StoreFailed(message))
+
+
+async def acquire_uncancellably(lock: trio.StrictFIFOLock) -> None:
+    """For a lock whose holders have deadlines. If it is free, no other task runs meanwhile."""
+    try:
+        lock.acquire_nowait()
+    except trio.WouldBlock:
+        with trio.CancelScope(shield=True):
+            await lock.acquire()

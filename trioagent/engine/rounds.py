@@ -37,6 +37,7 @@ class Rounds:
 
     async def think(self, form: Think) -> None:
         core = self._core
+        await core.journal.write()
         if form.repair:
             await core.journal.add(records.Reminded(REPAIR + form.repair, repair=True))
         if form.last:
@@ -135,9 +136,9 @@ class Rounds:
         self._shown = []
         core.log("LLM_OUTPUT", response)
         await core.charge_ancestors(response.usage or Usage(), 1, len(response.calls))
+        # Whatever follows from the response starts with a write, which stores it too.
         await core.journal.add(records.ModelResponded(response))
         core.bus.publish(StreamDone(response.finish, response.usage, turn=self._turn))
-        await core.journal.write()
 
     async def _show(self, delta: Delta) -> None:
         if isinstance(delta, Retrying):

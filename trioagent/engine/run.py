@@ -5,12 +5,14 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, asyn
 from typing import Any, Generic, Literal, get_args, overload
 
 import trio
+from msgspec.structs import replace
 from opentelemetry.trace import Span
 from typing_extensions import TypeVar
 
 from trioagent.engine.agent import System
 from trioagent.engine.bus import Subscription
 from trioagent.engine.core import Core
+from trioagent.engine.dispatch import Dispatcher
 from trioagent.engine.errors import Suspended
 from trioagent.engine.inbox import Inbox
 from trioagent.engine.intake import as_message
@@ -20,7 +22,7 @@ from trioagent.engine.tickets import Ticket, TurnEvents
 from trioagent.engine.tool import Tool
 from trioagent.schema.base import scrubbed
 from trioagent.schema.events import AskRequest, ConfirmRequest, Event, Lagged, Reply, Request
-from trioagent.schema.messages import HistoryItem, Usage
+from trioagent.schema.messages import HistoryItem, ToolCall, Usage
 from trioagent.schema.records import HistoryCleared, RequestAnswered
 
 DepsT = TypeVar("DepsT", default=None)
@@ -129,6 +131,22 @@ class Run(Generic[DepsT, OutputT]):
                 span.set_attribute("trioagent.message.id", ticket.id)
                 return await self._reply_to(ticket, ours=True)
             return None
+
+    async def report_outcome(self, id: str, result: object, *, ok: bool = True) -> bool:
+        """Before resuming, say how one of `unknown_calls` really ended; False for any other id.
+
+        The model is given `result` as the tool's own, or with `ok=False` as its error.
+        """
+        self._refuse_from_inside("report_outcome")
+        with self._span("report_outcome", "call", id):
+            async with self._inbox.at_rest():
+                self._inbox.check_open()
+                call = next((each for each in self.unknown_calls if each.id == id), None)
+                if call is not None:
+                    await Dispatcher(self._core, self._core.state.open_turn.id).report(
+                        call, result, ok
+                    )
+                return call is not None
 
     def interrupt(self, turn: str | None = None) -> bool:
         """Cancel the named turn, or the oldest unfinished one. Returns whether there was one."""
@@ -273,6 +291,16 @@ class Run(Generic[DepsT, OutputT]):
     def requests(self) -> Sequence[Request]:
         """The requests that are open."""
         return self._core.requests.open
+
+    @property
+    def unknown_calls(self) -> Sequence[ToolCall]:
+        """The calls that a crash cut short, with the arguments that they ran with."""
+        turn = self._core.state.turn
+        return [
+            replace(each.call, arguments=scrubbed(each.started_with))
+            for each in (turn.unfinished if turn and not self._inbox.running else ())
+            if each.started_with is not None and not each.suspended
+        ]
 
     @property
     def usage(self) -> Usage:

@@ -37,7 +37,7 @@ _SENT_AGAIN = (
 )
 
 
-@dataclass
+@dataclass(slots=True)
 class CallState:
     call: ToolCall
     started_with: dict[str, Any] | None = None
@@ -236,8 +236,9 @@ class State:
         turn.batch[record.result.id].result = record.result
         if record.summary is not None:
             turn.summary = record.summary
-        if not turn.unfinished:
-            self.history += [call.result for call in turn.batch.values() if call.result]
+        results = [call.result for call in turn.batch.values() if call.result]
+        if len(results) == len(turn.batch):
+            self.history += results
             turn.batch, turn.requests = {}, {}
             if turn.summary is not None:
                 turn.text, turn.answered = turn.summary, True

@@ -12,8 +12,11 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
-class Tagged(Struct, frozen=True, tag_field="type", tag=snake_case):
-    """In JSON, `"type"` holds the class name in snake case."""
+class Tagged(Struct, frozen=True, gc=False, tag_field="type", tag=snake_case):
+    """In JSON, `"type"` holds the class name in snake case.
+
+    None of these is ever part of a cycle, so the collector is spared a long log.
+    """
 
 
 def well_formed(text: str) -> str:

@@ -47,7 +47,7 @@ class Message(Tagged, Generic[ContentT_co], frozen=True):
         return "\n".join(str(part) for part in parts if not isinstance(part, Attachment))
 
 
-class Usage(Struct, frozen=True):
+class Usage(Struct, frozen=True, gc=False):
     """Tokens and money spent. `cost` is in US dollars, and None unless all of it is known."""
 
     input_tokens: int = 0  # cache reads and writes included
@@ -62,16 +62,19 @@ class Usage(Struct, frozen=True):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        costs = [part.cost for part in (self, other) if part.total_tokens or part.cost is not None]
-        known = [cost for cost in costs if cost is not None]
+        if self == _NOTHING or other == _NOTHING:
+            return other if self == _NOTHING else self
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cache_read_tokens + other.cache_read_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
-            sum(known) if known and len(known) == len(costs) else None,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
         )
+
+
+_NOTHING = Usage()
 
 
 # A part's `echo` is data that the service wants back, such as a signature.
@@ -129,7 +132,7 @@ class ModelResponse(Tagged, frozen=True, omit_defaults=True):
 
     @property
     def text(self) -> str:
-        return "".join(part.text for part in self.parts if isinstance(part, Text))
+        return "".join([part.text for part in self.parts if isinstance(part, Text)])
 
     @property
     def reasoning(self) -> str:

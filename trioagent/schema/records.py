@@ -60,11 +60,12 @@ class _Record(Tagged, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class SessionCreated(_Record, frozen=True):
-    """`parent` is the session of the run that opened this one as a child."""
+    """`parent` opened this session as a child run, or was copied after the turn `forked_at`."""
 
     agent: str
     user: str | None = None
     parent: str | None = None
+    forked_at: str | None = None
 
 
 class PromptChanged(_Record, frozen=True):

@@ -1,5 +1,16 @@
 """Where sessions and memories are kept."""
 
+from trioagent.stores.base import SearchHit, SessionInfo, SessionStore
 from trioagent.stores.in_memory import InMemoryMemory, InMemoryStore
+from trioagent.stores.markdown import to_markdown
+from trioagent.stores.sqlite.store import SQLiteStore
 
-__all__ = ["InMemoryMemory", "InMemoryStore"]
+__all__ = [
+    "InMemoryMemory",
+    "InMemoryStore",
+    "SQLiteStore",
+    "SearchHit",
+    "SessionInfo",
+    "SessionStore",
+    "to_markdown",
+]

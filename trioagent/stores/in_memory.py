@@ -5,33 +5,35 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from trioagent.engine.errors import AgentError
 from trioagent.engine.services import Append
 from trioagent.engine.state import State
-from trioagent.schema.failures import SessionBusy
 from trioagent.schema.records import OpenRequest, Record
+from trioagent.stores.base import SearchHit, SessionInfo, SessionStore, busy, summarised
+from trioagent.stores.searching import excerpt, folded, text_of, words_of
 
 
-class InMemoryStore:
-    """The default `Store`. It keeps every session until it is dropped itself."""
+class InMemoryStore(SessionStore):
+    """The default `Store`. It keeps each session until that is deleted."""
 
     def __init__(self) -> None:
         self._logs: dict[str, list[Record]] = {}
-        self._claimed: set[str] = set()
+        self._infos: dict[str, SessionInfo] = {}
+        self._claims: dict[str, Append] = {}
 
     @asynccontextmanager
     async def claim(self, session: str) -> AsyncIterator[Append]:
-        if session in self._claimed:
-            raise AgentError(SessionBusy(f"Session {session!r} is open in another run.", session))
-
         async def append(records: Sequence[Record]) -> None:
+            if self._claims.get(session) is not append:
+                raise busy(session, "is no longer this run's")
+            self._infos[session] = summarised(session, self._infos.get(session), records)
             self._logs.setdefault(session, []).extend(records)
 
-        self._claimed.add(session)
+        if self._claims.setdefault(session, append) is not append:
+            raise busy(session)
         try:
             yield append
         finally:
-            self._claimed.remove(session)
+            del self._claims[session]
 
     async def records(self, session: str) -> list[Record]:
         await trio.lowlevel.checkpoint()
@@ -47,6 +49,36 @@ class InMemoryStore:
                 if asked.answer is None and not opened.forwarded:
                     found.append(OpenRequest(session, user, opened.request, opened.time))
         return sorted(found, key=lambda each: each.opened)
+
+    async def sessions(self, *, user: str | None = None, limit: int = 100) -> list[SessionInfo]:
+        await trio.lowlevel.checkpoint()
+        return [each for each in self._latest(user) if each.forked_at or not each.parent][:limit]
+
+    async def children(self, session: str) -> list[str]:
+        await trio.lowlevel.checkpoint()
+        return [i.id for i in self._infos.values() if i.parent == session and not i.forked_at]
+
+    async def search(
+        self, text: str, *, user: str | None = None, limit: int = 20
+    ) -> list[SearchHit]:
+        await trio.lowlevel.checkpoint()
+        words, hits = words_of(text), []
+        for info in self._latest(user) if words else ():
+            for record in reversed(self._logs[info.id]):
+                if all(map(folded(text_of(record)).__contains__, words)):
+                    hits.append(SearchHit(info.id, record.seq, excerpt(record, words)))
+                    break
+        return hits[:limit]
+
+    async def _erase(self, sessions: list[str]) -> bool:
+        found = [each for each in sessions if each in self._logs]
+        for each in found:
+            del self._logs[each], self._infos[each]
+        return bool(found)
+
+    def _latest(self, user: str | None) -> list[SessionInfo]:
+        infos = [each for each in self._infos.values() if user in (None, each.user)]
+        return sorted(infos, key=lambda each: each.updated)[::-1]
 
 
 class InMemoryMemory:

@@ -1,5 +1,6 @@
 """Test agents with no key and no network."""
 
+from trioagent.testing.conformance import StoreConformance
 from trioagent.testing.fakes import fake_services
 from trioagent.testing.scripted import ScriptedProvider, call, history_problem
 from trioagent.testing.sweeps.scenario import Scenario, Steer, Trial
@@ -10,6 +11,7 @@ __all__ = [
     "Scenario",
     "ScriptedProvider",
     "Steer",
+    "StoreConformance",
     "SweepFailure",
     "TranscriptMismatch",
     "Trial",

@@ -1,7 +1,15 @@
 """Sessions as files: record one with `open_services(record=...)`, and `replay` it."""
 
+from trioagent.transcripts.exporting import export
 from trioagent.transcripts.format import Transcript, TranscriptError, TranscriptWarning
 from trioagent.transcripts.player import TranscriptMismatch
 from trioagent.transcripts.replaying import replay
 
-__all__ = ["Transcript", "TranscriptError", "TranscriptMismatch", "TranscriptWarning", "replay"]
+__all__ = [
+    "Transcript",
+    "TranscriptError",
+    "TranscriptMismatch",
+    "TranscriptWarning",
+    "export",
+    "replay",
+]

@@ -120,13 +120,13 @@ class Recorder:
 @asynccontextmanager
 async def recorded(services: Services, path: StrPath, note: str = "") -> AsyncIterator[Services]:
     """These services, recording. Raises `TranscriptError` now, or on leaving if a write failed."""
-    recorder = Recorder(services, await trio.to_thread.run_sync(_usable, Path(path)), note)
+    recorder = Recorder(services, await trio.to_thread.run_sync(usable, Path(path)), note)
     yield dataclasses.replace(services, providers=recorder, store=recorder)
     if recorder.error:
         raise recorder.error
 
 
-def _usable(path: Path) -> Path:
+def usable(path: Path) -> Path:
     try:
         if path.exists() and not (
             path.is_file() and (not path.stat().st_size or is_transcript(path))

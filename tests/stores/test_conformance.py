@@ -1,0 +1,17 @@
+import pytest
+
+from trioagent.stores import InMemoryStore, SQLiteStore
+from trioagent.testing import StoreConformance
+
+
+class TestInMemory(StoreConformance):
+    @pytest.fixture
+    def store(self):
+        return InMemoryStore()
+
+
+class TestSQLite(StoreConformance):
+    @pytest.fixture
+    def store(self, tmp_path):
+        yield SQLiteStore(tmp_path / "é ?#%" / "sessions.db")
+        assert [each.name for each in tmp_path.rglob("*")] == ["é ?#%", "sessions.db"]  # row S3

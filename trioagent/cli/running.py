@@ -1,0 +1,34 @@
+"""What every command shares: where sessions are kept, and how errors become exit codes."""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable
+
+import click
+import trio
+
+from trioagent import AgentError
+from trioagent.cli.terminal import explain, plain
+from trioagent.transcripts import TranscriptError, TranscriptMismatch
+
+db_option = click.option(
+    "--db",
+    metavar="PATH",
+    envvar="TRIOAGENT_DB",
+    help="The sessions' database. By default, one in your data folder.",
+)
+
+
+def exit_with(command: Callable[..., Awaitable[int]], *arguments: object) -> None:
+    try:
+        code = trio.run(command, *arguments)
+    except AgentError as error:
+        raise click.ClickException(plain(explain(error.failure))) from None
+    except (TranscriptError, TranscriptMismatch) as error:
+        raise click.ClickException(plain(str(error))) from None
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting would flush
+        code = 141
+    sys.exit(code)

@@ -1,0 +1,155 @@
+"""`trioagent sessions`: look after the stored conversations."""
+
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+import trio
+
+from trioagent.cli.loading import BadSetup, database
+from trioagent.cli.running import db_option, exit_with
+from trioagent.cli.terminal import plain, remark, say
+from trioagent.records import Record
+from trioagent.stores import SessionStore, to_markdown
+from trioagent.transcripts import Transcript, export
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+limit_option = click.option("--limit", type=click.IntRange(1, 10**9), default=20, show_default=True)
+
+
+@click.group()
+def sessions() -> None:
+    """List, read, search, fork, export and delete stored conversations."""
+
+
+def with_store(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    @db_option
+    @wraps(command)
+    def run(db: str | None, **options: Any) -> None:
+        async def main() -> int:
+            async with database(db, must_exist=db is not None) as store:
+                try:
+                    await command(store, **options)
+                except (LookupError, ValueError) as error:
+                    raise BadSetup(error) from None
+            return 0
+
+        exit_with(main)
+
+    return run
+
+
+@sessions.command("list")
+@limit_option
+@json_option
+@with_store
+async def list_(store: SessionStore, limit: int, as_json: bool) -> None:
+    """List the latest sessions."""
+    infos = await store.sessions(limit=limit)
+    waiting = {each.session for each in await store.open_requests()}
+    rows = [
+        (
+            info.id,
+            f"{info.updated.astimezone():%Y-%m-%d %H:%M}",
+            f"{info.turns} turn{'s' * (info.turns != 1)}",
+            "[waiting for an answer] " * (info.id in waiting)
+            + f"[fork of {info.parent}] " * bool(info.forked_at)
+            + info.title,
+        )
+        for info in infos
+    ]
+    _print(infos, rows, as_json, "There are no sessions.")
+
+
+@sessions.command()
+@click.argument("session")
+@json_option
+@with_store
+async def show(store: SessionStore, session: str, as_json: bool) -> None:
+    """Print a session, with who decided what and when."""
+    log = await _log(store, session)
+    if as_json:
+        _print(log, [], as_json, "")
+    else:
+        say(to_markdown(session, log))
+
+
+@sessions.command(context_settings={"ignore_unknown_options": True})
+@click.argument("words", nargs=-1, required=True)
+@limit_option
+@json_option
+@with_store
+async def search(store: SessionStore, words: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Find the sessions in which something holds all these words."""
+    hits = await store.search(" ".join(words), limit=limit)
+    _print(hits, [(hit.session, hit.excerpt) for hit in hits], as_json, "Nothing matches.")
+
+
+@sessions.command()
+@click.argument("session")
+@click.option("--turn", help="A turn's id, or its number from 1. By default, the last.")
+@click.option("--into", metavar="ID", help="The new session's id.")
+@with_store
+async def fork(store: SessionStore, session: str, turn: str | None, into: str | None) -> None:
+    """Copy a session as it stood after a turn, and print the copy's id."""
+    is_id = turn is None or not turn.isdecimal()
+    say(await store.fork(session, turn=turn if is_id else int(turn or 0), into=into) + "\n")
+
+
+@sessions.command("export")
+@click.argument("session")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="By default, stdout."
+)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["markdown", "transcript"], case_sensitive=False),
+    help="By default, transcript for a .jsonl file and otherwise markdown.",
+)
+@with_store
+async def export_(store: SessionStore, session: str, output: Path | None, kind: str | None) -> None:
+    """Write a session as Markdown, or as a transcript for `replay` and tests."""
+    log = await _log(store, session)
+    is_transcript = kind == "transcript" if kind else output and output.suffix.lower() == ".jsonl"
+    if is_transcript and output:
+        await export(store, session, output)
+    elif is_transcript:
+        say(Transcript(Path(), session, list(log)).to_bytes().decode())
+    elif output:
+        try:
+            await trio.Path(output).write_text(to_markdown(session, log), "utf-8")
+        except OSError as error:
+            raise BadSetup(f"{output} cannot be written: {error.strerror}") from None
+    else:
+        say(to_markdown(session, log))
+
+
+@sessions.command()
+@click.argument("session")
+@with_store
+async def delete(store: SessionStore, session: str) -> None:
+    """Delete a session for good, with its child runs. Its forks stay."""
+    if not await store.delete(session):
+        raise LookupError(f"There is no session {session!r}.")
+
+
+async def _log(store: SessionStore, session: str) -> list[Record]:
+    if log := await store.records(session):
+        return log
+    raise LookupError(f"There is no session {session!r}.")
+
+
+def _print(items: list[Any], rows: list[Any], as_json: bool, if_none: str) -> None:
+    if as_json:
+        say(msgspec.json.Encoder().encode_lines(items).decode())
+        return
+    cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  ".join(map(str.ljust, row, widths)).rstrip() + "\n")
+    if not rows:
+        remark(if_none)

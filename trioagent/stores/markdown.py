@@ -1,0 +1,104 @@
+"""A session's log, for people to read."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from trioagent.schema import records as rec
+from trioagent.schema.events import ConfirmRequest
+from trioagent.schema.messages import Attachment, Message
+
+
+def to_markdown(session: str, log: Iterable[rec.Record]) -> str:
+    """Everything that was said, done and decided, with its times.
+
+    What people, models and tools wrote is put in code blocks, so none of it can pose as a
+    heading, a decision or HTML.
+    """
+    queued: dict[str | None, Message] = {}
+    blocks = [f"# Session {_code(session)}"]
+    for record in log:
+        if isinstance(record, rec.MessageQueued):
+            queued[record.message.id] = record.message
+        blocks += _blocks(record, queued)
+    for message in queued.values():
+        blocks += ["## Still queued", *_message(message)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _blocks(record: rec.Record, queued: dict[str | None, Message]) -> Iterator[str]:
+    when = f"{record.time:%Y-%m-%d %H:%M:%S} UTC"
+    match record:
+        case rec.SessionCreated(agent=agent, user=user, parent=parent, forked_at=turn):
+            yield f"Agent {_code(agent)}{f', for {_code(user)}' if user else ''}, from {when}."
+            if parent:
+                yield (
+                    f"Forked from {_code(parent)} after {_code(turn)}."
+                    if turn
+                    else f"A child of {_code(parent)}."
+                )
+        case rec.TurnStarted(turn=id) | rec.Steered(id=id) | rec.MessageWithdrawn(turn=id):
+            kind = {rec.Steered: "Steering", rec.MessageWithdrawn: "Withdrawn"}.get(
+                type(record), "Turn"
+            )
+            yield f"## {kind} {_code(id)}, {when}"
+            yield from _message(queued.pop(id))
+        case rec.ModelResponded(response=response):
+            if response.text.strip():
+                yield f"**Assistant**{' (cut short)' * (response.finish == 'interrupted')}"
+                yield _fenced(response.text)
+            for call in response.calls:
+                yield f"**Call** {_code(call.name)} {_json(call.arguments)}"
+        case rec.Emitted(text=text):
+            yield from ("**Answer**", _fenced(text))
+        case rec.RequestOpened(request=ConfirmRequest() as request):
+            what = f"{_code(request.tool)} {_json(request.arguments)}"
+            yield f"**Approval asked** ({request.id}, {when}) for {what}"
+            yield _fenced(request.reason)
+        case rec.RequestOpened(request=request):
+            yield from (
+                f"**Question** ({request.id}, {when})",
+                _fenced(getattr(request, "question", "")),
+            )
+        case rec.RequestAnswered(ok=ok, by=by, answer=answer, reason=reason):
+            verdict = "Denied" if not ok else "Approved" if answer is None else "Answered"
+            yield f"**{verdict}** ({record.id}, {when}){f' by {_code(by)}' if by else ''}"
+            yield from map(_fenced, filter(None, (answer, reason)))
+        case rec.CallFinished(result=result):
+            yield f"**{'Result' if result.ok else 'Failure'}** of {_code(result.name)}"
+            yield _fenced(result.text)
+        case rec.TurnSuspended():
+            yield f"*Suspended, {when}.*"
+        case rec.TurnResumed():
+            yield f"*Resumed, {when}.*"
+        case rec.TurnEnded(outcome=outcome, failure=failure) if outcome != "completed":
+            why = f" {_code(failure.message)}" if failure else ""
+            yield f"*Ended as {outcome}, {when}.*{why}"
+        case rec.HistoryCleared():
+            yield f"*History cleared, {when}.*"
+
+
+def _message(message: Message) -> Iterator[str]:
+    yield from (f"**{message.role.title()}**", _fenced(message.text))
+    for part in message.content:
+        if isinstance(part, Attachment):
+            yield f"Attached: {_code(part.name or part.media_type)}, {len(part.data):,} bytes."
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _fenced(text: str) -> str:
+    return f"{_ticks(text, 3)}\n{text.rstrip()}\n{_ticks(text, 3)}"
+
+
+def _code(text: str) -> str:
+    text = " ".join(text.splitlines())
+    pad = " " * ("`" in text)
+    return f"{_ticks(text, 1)}{pad}{text}{pad}{_ticks(text, 1)}"
+
+
+def _json(value: object) -> str:
+    return _code(msgspec.json.encode(value).decode())

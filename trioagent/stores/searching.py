@@ -1,0 +1,44 @@
+"""What searching means, whichever store does it."""
+
+import re
+import unicodedata
+
+import msgspec
+
+from trioagent.schema.base import well_formed
+from trioagent.schema.records import CallFinished, MessageQueued, ModelResponded, Record
+
+MAX_WORDS = 32
+_ACCENTS = re.compile("[\u0300-\u036f]")
+
+
+def folded(text: str) -> str:
+    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold().replace("\0", " ")
+
+
+def words_of(query: str) -> list[str]:
+    """Only the first `MAX_WORDS` count. Quotation marks around a word are not part of it."""
+    words = (word.strip("\"'") or word for word in folded(well_formed(query)).split())
+    return list(dict.fromkeys(words))[:MAX_WORDS]
+
+
+def text_of(record: Record) -> str:
+    match record:
+        case MessageQueued():
+            return record.message.text
+        case ModelResponded(response=response):
+            calls = (
+                f"{c.name} {msgspec.json.encode(c.arguments).decode()}" for c in response.calls
+            )
+            return " ".join([response.text, *calls])
+        case CallFinished():
+            return record.result.text
+    return ""
+
+
+def excerpt(record: Record, words: list[str]) -> str:
+    parts = text_of(record).split()
+    at = next((n for n, part in enumerate(parts) if words[0] in folded(part)), 0)
+    start, end = max(at - 5, 0), at + 10
+    shown = " ".join(part[:80] for part in parts[start:end])
+    return "… " * (start > 0) + shown + " …" * (end < len(parts))

@@ -1,0 +1,91 @@
+"""One connection, used from a thread, with group commit.
+
+It has no task of its own. Whoever finds it free takes all the jobs that are waiting, its own among
+them, and runs them in one transaction; so many sessions share one fsync.
+"""
+
+import sqlite3
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import trio
+
+from trioagent.engine.errors import AgentError
+from trioagent.engine.journal import acquire_uncancellably
+from trioagent.schema.failures import StoreFailed
+from trioagent.stores.sqlite.schema import connect
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Job:
+    work: Callable[[sqlite3.Connection], Any]
+    done: bool = False
+    result: Any = None
+    error: Exception | None = None
+
+
+class Worker:
+    def __init__(self, path: Path, begin: str) -> None:
+        self._path = path
+        self._begin = begin
+        self._connection: sqlite3.Connection | None = None
+        self._waiting: list[_Job] = []
+        self._lock = trio.StrictFIFOLock()
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Do a job, uncancellably. One that raises `AgentError` or `ValueError` fails alone, so it
+        must do that before it changes anything."""
+        self._waiting.append(job := _Job(work))
+        await acquire_uncancellably(self._lock)
+        try:
+            if not job.done:
+                batch, self._waiting = self._waiting, []
+                await _in_thread(partial(self._transact, batch))
+        finally:
+            self._lock.release()
+        if isinstance(job.error, AgentError):
+            raise job.error
+        if job.error:
+            problem = job.error.strerror if isinstance(job.error, OSError) else job.error
+            raise AgentError(StoreFailed(f"{self._path} cannot be used: {problem}.")) from job.error
+        return cast(T, job.result)
+
+    async def close(self) -> None:
+        await acquire_uncancellably(self._lock)
+        try:
+            connection, self._connection = self._connection, None
+            if connection:
+                await _in_thread(connection.close)
+        finally:
+            self._lock.release()
+
+    def _transact(self, batch: list[_Job]) -> None:
+        try:
+            self._connection = connection = self._connection or connect(self._path)
+            with connection:
+                connection.execute(self._begin)
+                for job in batch:
+                    try:
+                        job.result = job.work(connection)
+                    except (AgentError, ValueError) as error:
+                        job.error = error
+        except Exception as error:
+            for job in batch:
+                job.error = error
+        for job in batch:
+            job.done = True
+
+
+async def _in_thread(function: Callable[[], None]) -> None:
+    """Unlike `to_thread.run_sync`, this cannot be cancelled or queue behind sync tools, and it
+    takes fewer passes of the scheduler."""
+    task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
+    wake = partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
+    trio.lowlevel.start_thread_soon(function, wake)
+    await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
