@@ -1,0 +1,64 @@
+"""How to reach a server. Any setting may hold a token, so a repr shows very few."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+_SHORTEST_SECRET = 6  # hiding values such as "1" would only garble messages
+
+
+@dataclass(frozen=True)
+class StdioServer:
+    """A program to start. It gets `env` and a few harmless variables, not our environment."""
+
+    command: str
+    args: Sequence[str] = field(default=(), repr=False)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    cwd: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        if not self.command:
+            raise ValueError("`command` is empty")
+        if isinstance(self.args, str):
+            raise TypeError("`args` takes a list of arguments, not one string")
+        object.__setattr__(self, "args", tuple(self.args))
+        object.__setattr__(self, "env", dict(self.env))
+
+
+@dataclass(frozen=True, repr=False)
+class HTTPServer:
+    """A Streamable HTTP endpoint, and the headers to send with every request."""
+
+    url: str
+    headers: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        parts = urlsplit(self.url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("`url` must start with http:// or https:// and name a host")
+        headers = {name: value.strip() for name, value in self.headers.items()}
+        for name, value in headers.items():
+            if not re.fullmatch(r"[\t -~]*", value):  # the HTTP client's error would quote it
+                raise ValueError(f"the header {name!r} must be one line of ASCII")
+        object.__setattr__(self, "headers", headers)
+
+    def __repr__(self) -> str:
+        return f"<HTTPServer {urlsplit(self.url).hostname}>"
+
+
+Server = StdioServer | HTTPServer
+
+
+def redacted(text: str, server: Server) -> str:
+    """Hide the server's env or header values, which it may well quote when it complains."""
+    if isinstance(server, StdioServer):
+        secrets = [*server.env.values()]
+    else:  # also the token of "Bearer token"
+        values = server.headers.values()
+        secrets = [*values, *(each.rpartition(" ")[2] for each in values)]
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[hidden]")
+    return text
