@@ -1,0 +1,210 @@
+"""The file half of the `IO` service: one folder of this machine, and nothing outside it."""
+
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import trio
+
+from trioagent.engine.errors import AgentError
+from trioagent.engine.io import FileInfo
+from trioagent.schema.base import well_formed
+from trioagent.schema.failures import FileIOFailed
+
+
+class LocalFiles:
+    """Every method works in a thread and waits for it, so a write is never left half done."""
+
+    def __init__(self, workspace: str | os.PathLike[str]) -> None:
+        self.workspace = Path(os.path.realpath(os.path.expanduser(workspace)))
+        if not os.path.isdir(self.workspace):
+            raise ValueError(f"The workspace {os.fspath(workspace)} is not a folder.")
+
+    async def stat(self, path: str) -> FileInfo:
+        return await trio.to_thread.run_sync(self._stat, path)
+
+    async def read(self, path: str, offset: int, size: int) -> bytes:
+        return await trio.to_thread.run_sync(self._read, path, offset, size)
+
+    async def write(self, changes: Mapping[str, bytes | None]) -> None:
+        await trio.to_thread.run_sync(self._write, dict(changes))
+
+    def _resolve(self, path: str) -> Path:
+        real = Path(os.path.realpath(self.workspace / path))
+        # At a loop of links, realpath gives up and leaves the rest of the path unresolved.
+        if real != Path(os.path.realpath(real)):
+            raise ValueError("it leads through a loop of links")
+        if not real.is_relative_to(self.workspace):
+            raise ValueError("it is outside the workspace")
+        return real
+
+    def _describe(self, real: Path) -> FileInfo:
+        name = real.relative_to(self.workspace).as_posix()
+        try:
+            status = real.lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            return FileInfo(name, "missing")
+        kind = _kind(status.st_mode)
+        return FileInfo(name, kind, status.st_size if kind == "file" else 0)
+
+    def _stat(self, path: str) -> FileInfo:
+        with _reported("stat", path):
+            info = self._describe(self._resolve(path))
+            if info.kind == "link":
+                raise ValueError("it leads through a loop of links")
+            return info
+
+    def _read(self, path: str, offset: int, size: int) -> bytes:
+        with _reported("read", path):
+            if offset < 0 or size < 0:
+                raise ValueError("the offset and the size cannot be negative")
+            real = self._resolve(path)
+            length = _regular(real).st_size
+            with open(real, "rb", opener=_open_without_waiting) as file:
+                file.seek(min(offset, length))
+                return file.read(min(size, max(length - offset, 0)))
+
+    def _list(self, path: str) -> list[FileInfo]:
+        with _reported("list", path):
+            real = self._resolve(path)
+            entries = []
+            for name in sorted(os.listdir(real)):
+                trio.from_thread.check_cancelled()
+                entries.append(self._describe(real / name))
+            return [each for each in entries if each.kind != "missing"]
+
+    def _write(self, changes: Mapping[str, bytes | None]) -> None:
+        """Check everything, put the new contents beside the old, and only then rename."""
+        names: dict[Path, str] = {}
+        for path, data in changes.items():
+            with _reported("write", path):
+                target = self._target(path, deleting=data is None)
+                if names.setdefault(target, path) != path:
+                    raise ValueError(f"it is the same file as {names[target]}")
+
+        with ExitStack() as undo, ExitStack() as tidy:
+            staged: dict[Path, Path] = {}
+            backups: dict[Path, Path] = {}
+            for target, path in names.items():
+                with _reported("write", path):
+                    if (data := changes[path]) is not None:
+                        _make_folder(target.parent, undo)
+                        staged[target] = _scratch_beside(target, tidy)
+                        _stage(staged[target], data, like=target)
+                    if len(names) > 1 and os.path.lexists(target):
+                        backups[target] = _scratch_beside(target, tidy)
+                        _back_up(target, backups[target])
+
+            with ExitStack() as rollback:
+                for target, path in names.items():
+                    with _reported("write", path):
+                        if target in staged:
+                            os.replace(staged[target], target)
+                        else:
+                            target.unlink()
+                    rollback.callback(_restore, path, target, backups.get(target))
+                rollback.pop_all()
+            undo.pop_all()
+
+    def _target(self, path: str, *, deleting: bool) -> Path:
+        real = self._resolve(path)
+        if path.endswith("/"):
+            raise ValueError("it names a folder")
+        if deleting and (named := self.workspace / path).is_symlink():
+            return self._resolve(str(named.parent)) / named.name  # the link goes, as with rm
+        if deleting or os.path.lexists(real):
+            # A rename would succeed regardless, and root may write anything: so look at the mode.
+            writable = _regular(real).st_mode & 0o222 and os.access(real, os.W_OK)
+            if not writable:
+                raise ValueError("it is read-only")
+        return real
+
+    # Last, as its name hides the built-in from the annotations below it.
+    async def list(self, path: str) -> list[FileInfo]:
+        return await trio.to_thread.run_sync(self._list, path)
+
+
+@contextmanager
+def _reported(op: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        verb = "reach" if op == "stat" else op
+        failure = FileIOFailed(f"Cannot {verb} {path}: {cause}.", op, well_formed(path))
+        raise AgentError(failure) from error
+
+
+def _kind(mode: int) -> Literal["file", "folder", "link", "other"]:
+    if stat.S_ISREG(mode):
+        return "file"
+    if stat.S_ISDIR(mode):
+        return "folder"
+    return "link" if stat.S_ISLNK(mode) else "other"
+
+
+def _regular(path: Path) -> os.stat_result:
+    status = path.stat()
+    if (kind := _kind(status.st_mode)) != "file":
+        raise ValueError("it is a folder" if kind == "folder" else "it is not a regular file")
+    return status
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    """In case a FIFO or a link has taken the file's place since it was checked."""
+    return os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW)
+
+
+def _make_folder(folder: Path, undo: ExitStack) -> None:
+    for each in reversed([folder, *folder.parents]):
+        if not os.path.lexists(each):
+            each.mkdir(exist_ok=True)
+            undo.callback(_remove, each)
+
+
+def _scratch_beside(target: Path, tidy: ExitStack) -> Path:
+    scratch = target.with_name(f".trioagent-{secrets.token_hex(8)}.tmp")
+    tidy.callback(_remove, scratch)
+    return scratch
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        if stat.S_ISDIR(path.lstat().st_mode):
+            path.rmdir()
+        else:
+            path.unlink()
+
+
+def _stage(scratch: Path, data: bytes, like: Path) -> None:
+    old = like.stat() if like.exists() else None
+    mode = 0o600 if old else 0o666  # a private file's contents stay private meanwhile
+    with open(scratch, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+        file.write(data)
+        file.flush()
+        if old:
+            for owner in ((-1, old.st_gid), (old.st_uid, -1)):  # one may be allowed alone
+                with suppress(OSError):
+                    os.fchown(file.fileno(), *owner)
+            os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+        os.fsync(file.fileno())
+
+
+def _back_up(target: Path, backup: Path) -> None:
+    try:
+        os.link(target, backup, follow_symlinks=False)
+    except OSError:  # a file system without hard links
+        shutil.copy2(target, backup, follow_symlinks=False)
+
+
+def _restore(path: str, target: Path, backup: Path | None) -> None:
+    with _reported("undo the change to", path):
+        if backup:
+            os.replace(backup, target)
+        else:
+            target.unlink()

@@ -1,0 +1,193 @@
+"""Files as text: decoding that gives back the same bytes, and diffs in near-linear time."""
+
+import codecs
+import difflib
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import trio
+
+from trioagent.engine.errors import AgentError
+from trioagent.engine.io import IO, FileInfo
+from trioagent.schema.failures import FileIOFailed
+
+MAX_TEXT_BYTES = 10 * 1024 * 1024
+CODE_PAGE = "Windows-1252"
+BINARY = "it holds NUL bytes, so it is binary (or UTF-16 without a byte order mark)"
+
+# Python's cp1252 refuses five bytes. As Windows does, this reads them as control characters.
+_CODE_PAGE_TABLE = "".join(bytes([n]).decode("cp1252", "ignore") or chr(n) for n in range(256))
+_BOMS = (
+    (codecs.BOM_UTF8, "UTF-8"),
+    (codecs.BOM_UTF32_LE, "UTF-32-LE"),  # before UTF-16's, with which it starts
+    (codecs.BOM_UTF32_BE, "UTF-32-BE"),
+    (codecs.BOM_UTF16_LE, "UTF-16-LE"),
+    (codecs.BOM_UTF16_BE, "UTF-16-BE"),
+)
+_DIFFLIB_PAIRS = 2500  # difflib can take cubic time, so it is given only small stretches
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str  # without the BOM, and with line ends as they are in the file
+    newline: str = "\n"  # the commonest line end
+    encoding: str = "UTF-8"
+    bom: bytes = b""
+
+    def encode(self, text: str) -> bytes:
+        """`text` as this file would hold it. Raises `ValueError` if the encoding cannot."""
+        try:
+            if self.encoding == CODE_PAGE:
+                table = codecs.charmap_build(_CODE_PAGE_TABLE)
+                return codecs.charmap_encode(text, "strict", table)[0]
+            return self.bom + text.encode(self.encoding)
+        except UnicodeEncodeError as error:
+            character = text[error.start]
+            raise ValueError(
+                f"its encoding, {self.encoding}, cannot hold {character!r} (U+{ord(character):04X})"
+            ) from error
+
+
+def marked_encoding(head: bytes) -> tuple[bytes, str]:
+    """A file's BOM and the encoding that it stands for; with none, UTF-8."""
+    return next((each for each in _BOMS if head.startswith(each[0])), (b"", "UTF-8"))
+
+
+def decode_code_page(data: bytes) -> str:
+    return codecs.charmap_decode(data, "strict", _CODE_PAGE_TABLE)[0]
+
+
+def damaged(encoding: str) -> str:
+    return f"it starts with a byte order mark for {encoding}, but is not valid {encoding}"
+
+
+def dominant_newline(text: str) -> str:
+    crlf = text.count("\r\n")
+    if lf := text.count("\n"):
+        return "\r\n" if crlf > lf - crlf else "\n"
+    return "\r" if "\r" in text else "\n"  # beside any LF, a lone CR is just a character
+
+
+def decode(data: bytes) -> Document:
+    """Raises `ValueError` for binary data. No bytes give the document of a new file."""
+    bom, encoding = marked_encoding(data)
+    try:
+        text = data[len(bom) :].decode(encoding)
+    except UnicodeDecodeError as error:
+        if bom:
+            raise ValueError(damaged(encoding)) from error
+        text, encoding = decode_code_page(data), CODE_PAGE
+    if "\0" in text:
+        raise ValueError(BINARY)
+    return Document(text, dominant_newline(text), encoding, bom)
+
+
+def refusal(op: str, path: str, cause: object) -> AgentError:
+    return AgentError(FileIOFailed(f"Cannot {op} {path}: {cause}.", op, path))
+
+
+def require_file(info: FileInfo, path: str, op: str) -> None:
+    if info.kind != "file":
+        causes = {"missing": "there is no such file", "folder": "it is a folder"}
+        raise refusal(op, path, causes.get(info.kind, "it is not a regular file"))
+
+
+async def load(io: IO, path: str, op: str) -> Document | None:
+    """A whole text file, or None if it is missing. `op` is the verb for failures."""
+    info = await io.stat(path)
+    if info.kind == "missing":
+        return None
+    require_file(info, path, op)
+    if info.size <= MAX_TEXT_BYTES:
+        data = await io.read(path, 0, MAX_TEXT_BYTES + 1)  # it may have grown
+        if len(data) <= MAX_TEXT_BYTES:
+            try:
+                return await trio.to_thread.run_sync(decode, data)
+            except ValueError as error:
+                raise refusal(op, path, error) from error
+    raise refusal(op, path, f"it is over the limit of {MAX_TEXT_BYTES >> 20} MiB")
+
+
+def unified_diff(path: str, before: str, after: str) -> str:
+    """A diff with three lines of context; empty if nothing differs. Exact, if not the shortest."""
+    if before == after:
+        return ""
+    if dominant_newline(before) == "\r":
+        before, after = before.replace("\r", "\n"), after.replace("\r", "\n")
+    old, new = (re.findall(r"[^\n]*\n|[^\n]+", each) for each in (before, after))
+    out = [f"--- a/{path}\n", f"+++ b/{path}\n"]
+    for hunk in _Matcher(matching_lines(old, new), len(old), len(new)).get_grouped_opcodes():
+        first, last = hunk[0], hunk[-1]
+        out.append(f"@@ -{_span(first[1], last[2])} +{_span(first[3], last[4])} @@\n")
+        for tag, i, i_end, j, j_end in hunk:
+            out += ((" " if tag == "equal" else "-") + line for line in old[i:i_end])
+            if tag != "equal":
+                out += ("+" + line for line in new[j:j_end])
+    no_newline = "\n\\ No newline at end of file\n"
+    return "".join(line if line.endswith("\n") else line + no_newline for line in out)
+
+
+def matching_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """The indexes of the lines that stay, in order: a patience diff, one level deep."""
+    i = j = 0
+    for i_end, j_end in [*_anchors(old, new), (len(old), len(new))]:
+        if i < i_end and j < j_end:
+            yield from ((i + x, j + y) for x, y in _match_gap(old[i:i_end], new[j:j_end]))
+        if i_end < len(old):
+            yield i_end, j_end
+        i, j = i_end + 1, j_end + 1
+
+
+def _anchors(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
+    """The longest ordered chain of lines that occur once on each side."""
+    in_old, in_new = Counter(old), Counter(new)
+    places = {line: j for j, line in enumerate(new) if in_new[line] == 1 == in_old[line]}
+    tails: list[int] = []  # where in `new` the best chain of each length ends
+    found = []
+    for i, line in enumerate(old):
+        if (j := places.get(line)) is not None:
+            depth = bisect_left(tails, j)
+            tails[depth : depth + 1] = [j]
+            found.append((depth, i, j))
+    chain: list[tuple[int, int]] = []
+    for depth, i, j in reversed(found):
+        if depth == len(tails) - len(chain) - 1:
+            chain.append((i, j))
+    return chain[::-1]
+
+
+def _match_gap(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, int]]:
+    shorter = min(len(old), len(new))
+    head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
+    tail = next((n for n in range(shorter - head) if old[~n] != new[~n]), shorter - head)
+    old_rest, new_rest = old[head : len(old) - tail], new[head : len(new) - tail]
+    yield from ((n, n) for n in range(head))
+    if 1 < len(old_rest) * len(new_rest) <= _DIFFLIB_PAIRS:
+        for i, j, size in difflib.SequenceMatcher(None, old_rest, new_rest).get_matching_blocks():
+            yield from ((head + i + n, head + j + n) for n in range(size))
+    else:
+        yield from ((n, n) for n in range(head, shorter - tail) if old[n] == new[n])
+    yield from ((len(old) - n, len(new) - n) for n in range(tail, 0, -1))
+
+
+class _Matcher(difflib.SequenceMatcher[str]):
+    """Has difflib group into hunks the matches that were found without it."""
+
+    def __init__(self, pairs: Iterator[tuple[int, int]], old_size: int, new_size: int) -> None:
+        super().__init__()
+        self._blocks = []
+        for _, run in groupby(enumerate(pairs), lambda e: (e[1][0] - e[0], e[1][1] - e[0])):
+            _, (i, j) = next(run)
+            self._blocks.append(difflib.Match(i, j, 1 + sum(1 for _ in run)))  # noqa: B031
+        self._blocks.append(difflib.Match(old_size, new_size, 0))
+
+    def get_matching_blocks(self) -> list[difflib.Match]:
+        return self._blocks
+
+
+def _span(start: int, end: int) -> str:
+    return f"{start + 1},{end - start}" if end > start else f"{start},0"
