@@ -1,0 +1,278 @@
+"""Splits a bash command line into its simple commands. Pure: nothing is run or expanded.
+
+It knows the common part of bash, and says when a line goes beyond that instead of guessing.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+_MAX_LENGTH = 20_000
+_MAX_DEPTH = 20
+
+_BLANK = re.compile(r"(?:[ \t]|\\\n)+|#[^\n]*")
+_REDIRECTION = re.compile(r"&>>?|[0-9]*(?:<<<|<<-?|[<>]&|>>|>\||<>|[<>](?!\())")
+_VARIABLE = re.compile(r"\$(?:\w+|[@*#?$!-]|\{#?\w+(?:(?::?[-+?]|[#%/])[\w ./*#%-]*)?\})", re.A)
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\[.*\])?\+?=", re.A)
+_BRACES = re.compile(r"\{[^{]*(,|\.\.)")
+_KEYWORDS = ("!", "{", "}", "if", "then", "elif", "else", "fi", "while", "until", "do", "done")
+_UNREAD_KEYWORDS = ("case", "coproc", "function", "[[")
+
+
+class Word(NamedTuple):
+    text: str  # without its quotes
+    fixed: bool = True  # False if bash may expand it into something else
+
+
+@dataclass
+class Line:
+    commands: list[list[Word]] = field(default_factory=list)  # in substitutions too
+    plain: bool = True  # it does nothing but run `commands`, with arguments as they are written
+    understood: bool = True  # no command can be missing from `commands`
+
+
+def split(text: str) -> Line:
+    line = Line(understood=len(text) <= _MAX_LENGTH)
+    _Reader(text[:_MAX_LENGTH], line, 0).commands()
+    line.plain &= line.understood
+    return line
+
+
+class _Reader:
+    def __init__(self, text: str, line: Line, depth: int) -> None:
+        self._text, self._line, self._depth = text, line, depth
+        self._at = 0
+
+    def commands(self, *, in_parentheses: bool = False) -> None:
+        words: list[Word] = []
+        documents: list[tuple[str, bool, bool]] = []
+        while self._at < len(self._text):
+            if self._match(_BLANK):
+                continue
+            if operator := self._match(_REDIRECTION):
+                self._redirection(operator.lstrip("0123456789"), documents)
+            elif separator := self._take(*";&|\n()"):
+                self._add(words)
+                words = []
+                if separator == "(":
+                    self._parentheses()
+                elif separator == ")":
+                    self._line.understood &= in_parentheses and not documents
+                    if in_parentheses:
+                        return
+                while separator == "\n" and documents:
+                    self._document(*documents.pop(0))
+            else:
+                words.append(self._word())
+        self._add(words)
+        self._line.understood &= not in_parentheses
+
+    def _add(self, words: list[Word]) -> None:
+        for index, (text, _) in enumerate(words):
+            if text not in _KEYWORDS + _UNREAD_KEYWORDS and not _ASSIGNMENT.match(text):
+                self._line.commands.append(words[index:])
+                self._line.plain &= text not in ("for", "select")
+                return
+            self._line.plain = False
+            self._line.understood &= text not in _UNREAD_KEYWORDS
+
+    def _redirection(self, operator: str, documents: list[tuple[str, bool, bool]]) -> None:
+        while self._match(_BLANK):
+            pass
+        start = self._at
+        target = self._word().text
+        written = self._text[start : self._at]
+        self._line.understood &= bool(written)
+        if operator in ("<<", "<<-"):
+            quoted = any(mark in written.replace("\\\n", "") for mark in "'\"\\")
+            documents.append((target, quoted, operator == "<<-"))
+            self._line.plain = False
+        elif not (operator.endswith("&") and target in ("1", "2")):
+            self._line.plain &= target == "/dev/null"
+
+    def _document(self, delimiter: str, quoted: bool, indented: bool) -> None:
+        """Skip a here-document, all but its substitutions."""
+        start = end = self._at
+        while self._at < len(self._text):
+            row = self._until("\n")
+            if (row.lstrip("\t") if indented else row) == delimiter:
+                break
+            end = self._at
+        if not quoted:
+            body = self._text[start:end]
+            self._line.understood &= "\\\n" not in body  # which can join up a delimiter
+            _Reader(body, self._line, self._depth + 1)._quoted(None)
+
+    def _word(self) -> Word:
+        text, bare, fixed = "", "", True
+        while self._at < len(self._text):
+            if self._take("<(", ">("):
+                self._parentheses()
+                fixed = False
+            elif self._text[self._at] in " \t\n;&|()<>":
+                break
+            elif self._take("\\"):
+                text += self._next().replace("\n", "")
+            elif self._take("'"):
+                self._line.understood &= self._text.find("'", self._at) >= 0
+                text += self._until("'")
+            elif part := self._quoted('"') if self._take('"') else self._expansion():
+                text, fixed = text + part.text, fixed and part.fixed
+            else:
+                bare += (character := self._next())
+                text += character
+        braces = bool(_BRACES.search(bare))
+        self._line.plain &= not braces
+        wildcard = "*" in bare or "?" in bare or "]" in bare.partition("[")[2]
+        return Word(text, fixed and not braces and not wildcard)
+
+    def _quoted(self, closer: str | None) -> Word:
+        text, fixed = "", True
+        while self._at < len(self._text):
+            if closer and self._take(closer):
+                return Word(text, fixed)
+            if escape := self._take("\\$", "\\`", '\\"', "\\\\", "\\\n"):
+                text += escape[1].replace("\n", "")
+            elif not self._text.startswith(('$"', "$'", "$ "), self._at) and (
+                part := self._expansion()
+            ):
+                text, fixed = text + part.text, False
+            else:
+                text += self._next()
+        self._line.understood &= closer is None
+        return Word(text, fixed)
+
+    def _expansion(self) -> Word | None:
+        start = self._at
+        if self._text[start] not in "$`":
+            return None
+        self._line.plain = False
+        if self._take("$("):
+            self._parentheses()
+        elif self._take("`"):
+            closed = self._text.find("`", self._at) >= 0
+            inner = self._until("`")
+            self._line.understood &= closed and "\\" not in inner
+            _Reader(inner, self._line, self._depth + 1).commands()
+        elif not self._match(_VARIABLE):
+            self._next()
+            self._line.understood &= not self._text.startswith(tuple("{['\"\\"), self._at)
+        return Word(self._text[start : self._at], fixed=False)
+
+    def _parentheses(self) -> None:
+        self._line.plain = False
+        # Arithmetic has a grammar of its own, and runs what it finds in variables.
+        self._line.understood &= not self._text.startswith("(", self._at)
+        if self._depth >= _MAX_DEPTH:
+            self._line.understood = False
+            return
+        self._depth += 1
+        self.commands(in_parentheses=True)
+        self._depth -= 1
+
+    def _next(self) -> str:
+        self._at += 1
+        return self._text[self._at - 1 : self._at]
+
+    def _until(self, mark: str) -> str:
+        start, found = self._at, self._text.find(mark, self._at)
+        end = found if found >= 0 else len(self._text)
+        self._at = end + 1
+        return self._text[start:end]
+
+    def _take(self, *options: str) -> str:
+        if not self._text.startswith(options, self._at):
+            return ""
+        found = next(each for each in options if self._text.startswith(each, self._at))
+        self._at += len(found)
+        return found
+
+    def _match(self, pattern: re.Pattern[str]) -> str:
+        found = pattern.match(self._text, self._at)
+        self._at = found.end() if found else self._at
+        return found[0] if found else ""
+
+
+# What a line may run behind other programs
+
+_MAX_WORK = 100_000  # characters, over all readings of a line
+_SHELLS = ("bash", "sh", "dash", "zsh", "ksh", "ash", "source", ".")
+_WRAPPERS = (
+    *("env", "sudo", "doas", "command", "builtin", "exec", "time", "timeout", "nice", "ionice"),
+    *("nohup", "setsid", "stdbuf", "xargs", "busybox", "chroot", "taskset", "strace", "flock"),
+)
+_EVALUATORS = ("eval", "trap", "watch")
+_UNREAD_PROGRAMS = ("alias", "hash", "let", "su", "runuser", "script", "parallel", "fish")
+_TAKE_VARIABLES = ("printf", "test", "[", "read", "declare", "typeset", "local", "unset", "wait")
+_TAKES_A_LINE = re.compile(r"env (.* )?(-[iv]*S|--sp)|flock .* (-c|--command) |sudo -[si]$")
+_UNKNOWN = Word("", fixed=False)
+
+
+def readings(line: Line) -> list[list[Word]]:
+    """Every command that a line may turn out to run. Errs towards too many.
+
+    One that starts with a word that is not fixed stands for "anything".
+    """
+    found: list[list[Word]] = [] if line.understood else [[_UNKNOWN]]
+    waiting, seen, work = line.commands[::-1], set(), 0
+    while waiting:
+        words = waiting.pop()
+        work += sum(len(word.text) + 1 for word in words)
+        if work > _MAX_WORK:
+            return [*found, *line.commands, [_UNKNOWN]]
+        if words and tuple(words) not in seen:
+            seen.add(tuple(words))
+            program = Word(words[0].text.rpartition("/")[2], words[0].fixed)
+            found += [words, [program, *words[1:]], *_past_options(program, words[1:])]
+            waiting += _behind(program.text, words[1:])
+    return found
+
+
+def _past_options(program: Word, arguments: list[Word]) -> list[list[Word]]:
+    """`git -C src push` is also `git push`."""
+    found = []
+    for index in range(1, min(len(arguments), 16)):
+        if not any(word.text.startswith("-") for word in arguments[max(index - 2, 0) : index]):
+            break
+        found.append([program, *arguments[index:]])
+    return found
+
+
+def _behind(program: str, arguments: list[Word]) -> list[list[Word]]:
+    texts = [word.text for word in arguments]
+    joined = " ".join(texts)
+    if program in _UNREAD_PROGRAMS or _TAKES_A_LINE.match(f"{program} {joined}"):
+        return [[_UNKNOWN]]
+    if program in _TAKE_VARIABLES and re.search(r"\$\(|`", joined.partition("[")[2]):
+        return [[_UNKNOWN]]  # bash runs what is in an array's index, even if it was quoted
+    if program in _WRAPPERS:
+        # Which options take a value differs, so the command may start at any early word.
+        rest = [*arguments, _UNKNOWN] if program == "xargs" else arguments
+        too_far = [[_UNKNOWN]] if len(arguments) > 64 else []
+        return [rest[index:] for index in range(min(len(arguments), 64))] + too_far
+    if program == "find":
+        starts = [n for n, text in enumerate(texts) if text.startswith(("-exec", "-ok"))]
+        too_far = [[_UNKNOWN]] if len(starts) > 16 else []
+        return [arguments[start + 1 :] for start in starts[:16]] + too_far
+    operands = [word for word in arguments if not word.text.startswith(("-", "+"))]
+    if program in _EVALUATORS:
+        whole = Word(joined, all(word.fixed for word in arguments))
+        tails = _behind("command", arguments) if program == "watch" else []
+        return _inside([whole, *operands]) + tails
+    if program in _SHELLS:
+        if any(re.fullmatch(r"-[a-zA-Z]+", text) and "c" in text for text in texts):
+            return _inside(operands)
+        options = [text for text in texts if text.startswith(("-", "+"))]
+        from_input = any(set(text) & set("soO") for text in options)
+        if from_input or not operands or operands[0].text.startswith(("/dev/", "/proc/")):
+            return [[_UNKNOWN]]
+        return [operands]  # a script
+    return []
+
+
+def _inside(scripts: list[Word]) -> list[list[Word]]:
+    found = []
+    for script in scripts:
+        line = split(script.text)
+        found += line.commands if line.understood and script.fixed else [*line.commands, [_UNKNOWN]]
+    return found

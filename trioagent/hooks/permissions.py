@@ -1,0 +1,188 @@
+"""Rules that answer, ahead of time, whether a tool call may run."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from typing import NamedTuple
+
+import trio
+
+from trioagent.engine.context import RunContext
+from trioagent.engine.errors import AgentError
+from trioagent.engine.hooks import Allow, Ask, Deny
+from trioagent.hooks.commands import Word, readings, split
+from trioagent.schema.messages import ToolCall
+from trioagent.tools.patch import paths_in
+
+_RULE = re.compile(r"([A-Za-z0-9_*-]+)(?:\((.*)\))?")
+_FORMS = "Write a rule as edit_file, github_*, bash(git *) or edit_file(src/*)."
+
+
+class _Rule(NamedTuple):
+    text: str
+    tool: str
+    pattern: str | None  # None for every call of the tool
+
+
+class Permissions:
+    """A hook that allows or denies calls by rule, and leaves the rest to each tool's `confirm`.
+
+    A rule is `edit_file`, `github_*`, `bash(git *)` or `edit_file(src/*)`; a malformed one raises
+    `ValueError`. `yes` allows all that is not denied.
+    """
+
+    def __init__(
+        self, allow: Iterable[str] = (), deny: Iterable[str] = (), *, yes: bool = False
+    ) -> None:
+        self._allow = _read_rules(allow)
+        self._deny = _read_rules(deny)
+        self._yes = yes
+
+    async def before_tool(self, ctx: RunContext, call: ToolCall) -> Allow | Ask | Deny | None:
+        allow, deny = _rules_for(call.name, self._allow), _rules_for(call.name, self._deny)
+        for rule in deny:
+            if rule.pattern is None:
+                return _denial(rule)
+        verdict: Allow | Ask | Deny | None = None
+        if deny or any(rule.pattern for rule in allow):
+            if call.name == "bash":
+                # In a thread, as a very long line takes a noticeable time to read.
+                command = str(call.arguments.get("command", ""))
+                verdict = await trio.to_thread.run_sync(_judge_command, command, allow, deny)
+            else:
+                verdict = await _judge_paths(ctx, call, allow, deny)
+        if verdict is None and (self._yes or any(rule.pattern is None for rule in allow)):
+            return Allow()
+        return verdict
+
+
+def _judge_command(
+    command: str, allow: list[_Rule], deny: list[_Rule]
+) -> Allow | Ask | Deny | None:
+    line = split(command)
+    possible = readings(line)
+    for rule in deny:
+        if any(_covers(rule, words) for words in possible):
+            return _denial(rule)
+    for rule in deny:
+        if any(_may_become(rule, words) for words in possible):
+            return Ask(f"Run this command? It cannot be checked against {rule.text}.\n{command}")
+    # A program's name that holds a space only looks like the one allowed.
+    named = all(" " not in words[0].text for words in line.commands)
+    covered = all(any(_covers(rule, words) for rule in allow) for words in line.commands)
+    clear = line.plain and all(words[0].fixed for words in possible)
+    return Allow() if clear and line.commands and named and covered else None
+
+
+def _covers(rule: _Rule, words: list[Word]) -> bool:
+    text, pattern = " ".join(word.text for word in words), rule.pattern or "*"
+    return _matches(text, pattern) or _matches(text, pattern.removesuffix(" *"))
+
+
+def _may_become(rule: _Rule, words: list[Word]) -> bool:
+    """Whether the rule could match once bash has expanded the words."""
+    if all(word.fixed for word in words):
+        return False
+    known = "".join(f"{word.text} " for word in takewhile(lambda word: word.fixed, words))
+    start, star, _ = (rule.pattern or "*").partition("*")
+    return f"{start} ".startswith(known) or (bool(star) and known.startswith(start))
+
+
+async def _judge_paths(
+    ctx: RunContext, call: ToolCall, allow: list[_Rule], deny: list[_Rule]
+) -> Allow | Ask | Deny | None:
+    written = _paths(ctx, call)
+    resolved = []
+    for path in written or ():
+        try:
+            resolved.append((await ctx.services.io.stat(path)).path)
+        except AgentError:  # outside the workspace, for one
+            continue
+    for rule in deny:
+        # Also as written, for a link; and in any case, as many file systems ignore it.
+        pattern = (rule.pattern or "*").casefold()
+        for path in map(str.casefold, [*resolved, *map(posixpath.normpath, written or ())]):
+            if _matches_path(path, pattern) or _matches_path(path, pattern.removesuffix("/*")):
+                return _denial(rule)
+    if not written or len(resolved) < len(written):
+        # A rule such as *(.env) is not about the tools that take no path.
+        doubts = [rule for rule in deny if written is not None or rule.tool == call.name]
+        if not doubts:
+            return None
+        return Ask(f"Run {call.name}? Its path cannot be checked against {doubts[0].text}.")
+    patterns = [rule.pattern for rule in allow if rule.pattern]
+    covered = all(any(_matches_path(path, each) for each in patterns) for path in resolved)
+    return Allow() if covered else None
+
+
+def _paths(ctx: RunContext, call: ToolCall) -> list[str] | None:
+    """The paths of a call: none if they cannot be read, and None if it takes no path."""
+    if call.name == "patch_file":
+        try:
+            return list(paths_in(str(call.arguments.get("patch", ""))))
+        except ValueError:
+            return []
+    schema = next((each.spec.parameters for each in ctx.tools if each.name == call.name), {})
+    parameter = schema.get("properties", {}).get("path")
+    if parameter is None and "path" not in call.arguments:
+        return None
+    default = parameter.get("default") if isinstance(parameter, dict) else None
+    path = call.arguments.get("path", default)
+    return [path] if isinstance(path, str) else []
+
+
+def _matches_path(path: str, pattern: str) -> bool:
+    return _matches(path, pattern) or _matches(path, pattern.replace("**/", ""))
+
+
+def _matches(text: str, pattern: str) -> bool:
+    """Only `*` is special."""
+    return fnmatchcase(text, re.sub(r"[\[?]", r"[\g<0>]", pattern))
+
+
+def _denial(rule: _Rule) -> Deny:
+    return Deny(f"the rule {rule.text} forbids it")
+
+
+def _rules_for(name: str, rules: list[_Rule]) -> list[_Rule]:
+    """A pattern is about commands only if its rule names bash in full."""
+    return [
+        rule
+        for rule in rules
+        if _matches(name, rule.tool) and (name != "bash" or not rule.pattern or rule.tool == name)
+    ]
+
+
+def _read_rules(texts: Iterable[str]) -> list[_Rule]:
+    if isinstance(texts, str):
+        raise ValueError(f"Rules come in a list: write [{texts!r}].")
+    return [_read_rule(text) for text in texts]
+
+
+def _read_rule(text: str) -> _Rule:
+    def malformed(why: str) -> ValueError:
+        return ValueError(f"{text!r} is not a rule: {why}. {_FORMS}")
+
+    found = _RULE.fullmatch(text.strip())
+    if not found:
+        raise malformed("it must be a tool's name, with or without a pattern in parentheses")
+    tool, pattern = found.groups()
+    if tool != "bash" and tool.lower() == "bash":
+        raise malformed("the tool's name is bash, in lower case")
+    if pattern is None:
+        return _Rule(found[0], tool, None)
+    if not (pattern := pattern.strip()):
+        raise malformed("its pattern is empty")
+    if tool == "bash":
+        line = split(pattern)
+        if not line.plain or len(line.commands) != 1:
+            raise malformed("its pattern must be one simple command")
+        if re.fullmatch(r"[\w ./-]+:\*", pattern):
+            raise malformed("a space, not a colon, comes before the *")
+        return _Rule(found[0], tool, " ".join(word.text for word in line.commands[0]))
+    if pattern.startswith(("/", "~/")) or ".." in pattern.split("/"):
+        raise malformed("its path must be relative to the workspace, and inside it")
+    pattern = posixpath.normpath(f"{pattern}*" if pattern.endswith("/") else pattern)
+    return _Rule(found[0], tool, pattern)
