@@ -1,0 +1,154 @@
+"""`patch_file`: work out what a diff does to every file, then write them all at once."""
+
+import posixpath
+from codecs import BOM_UTF8
+
+import trio
+
+from trioagent.documents import decode
+from trioagent.engine.context import ToolContext
+from trioagent.engine.errors import AgentError
+from trioagent.engine.io import IO
+from trioagent.engine.tool import tool
+from trioagent.schema.failures import FileIOFailed
+from trioagent.tools.diffs import FileDiff, Hunk, apply, parse
+from trioagent.tools.text import load, unified_diff
+
+__all__ = ["patch_file", "paths_in"]
+
+MAX_PATCH_CHARACTERS = 2_000_000
+MAX_BYTES = 64 * 2**20  # of all the files that one patch touches
+BOM = "\ufeff"
+
+Changes = dict[str, tuple[bytes | None, bytes | None]]  # before and after; None for no file
+
+
+def paths_in(patch: str) -> list[str]:
+    """Every path that a patch touches, as written. Raises `ValueError` if it cannot be read."""
+    paths = (path for each in _parse(patch) for path in (each.old, each.new) if path)
+    return list(dict.fromkeys(paths))
+
+
+def _parse(patch: str) -> list[FileDiff]:
+    if len(patch) > MAX_PATCH_CHARACTERS:
+        raise ValueError(f"it is over {MAX_PATCH_CHARACTERS:,} characters; send it in parts")
+    return parse(patch)
+
+
+async def _question(ctx: ToolContext, patch: str) -> str:
+    changes = await _plan(ctx.services.io, patch)
+    names = ", ".join(path if path.isprintable() else repr(path) for path in list(changes)[:5])
+    more = f" and {len(changes) - 5} more" if len(changes) > 5 else ""
+    diffs = [await trio.to_thread.run_sync(_shown, path, *pair) for path, pair in changes.items()]
+    return f"Patch {names}{more}?\n" + "".join(diffs)
+
+
+@tool(confirm=_question)
+async def patch_file(ctx: ToolContext, patch: str) -> str:
+    """Apply a unified diff to one or more files: all of it, or nothing.
+
+    Hunks are placed by their context, which must match exactly; line numbers may be approximate.
+    Use /dev/null as the old name to create a file, or as the new name to delete one.
+
+    Args:
+        patch: As `git diff` writes it: `--- a/path`, `+++ b/path`, then `@@` hunks.
+    """
+    changes = await _plan(ctx.services.io, patch)
+    await ctx.services.io.write({path: after for path, (_, after) in changes.items()})
+    return "\n".join(f"{_verb(*pair)} {path}" for path, pair in changes.items())
+
+
+def _verb(before: bytes | None, after: bytes | None) -> str:
+    return "Created" if before is None else "Deleted" if after is None else "Changed"
+
+
+def _shown(path: str, before: bytes | None, after: bytes | None) -> str:
+    old, new = before or b"", after or b""
+    notes = [f"{'new' if before is None else 'deleted'} file"] if None in (before, after) else []
+    if not notes and old.startswith(BOM_UTF8) != new.startswith(BOM_UTF8):
+        notes.append("byte order mark changed")
+    diff = unified_diff(path, decode(old).text, decode(new).text)
+    parts = [*(f"{note}: {path!r}" for note in notes), diff.removesuffix("\n")]
+    return "".join(f"{part}\n" for part in parts if part)
+
+
+async def _plan(io: IO, patch: str) -> Changes:
+    draft, path = _Draft(io), ""
+    try:
+        for each in await trio.to_thread.run_sync(_parse, patch):
+            path = each.old or each.new or ""
+            await draft.add(each)
+        path = ""
+        if changes := draft.changes():
+            return changes
+        raise ValueError("it would leave every file as it is")
+    except ValueError as error:
+        message = f"The patch was refused, and no file changed. {path or 'The reason'}: {error}."
+        raise AgentError(FileIOFailed(message, "patch", path)) from error
+
+
+class _Draft:
+    """The files as they would be, by their real paths: a patch may name one twice, in two ways."""
+
+    def __init__(self, io: IO) -> None:
+        self._io = io
+        self._before: dict[str, bytes | None] = {}
+        self._after: dict[str, bytes | None] = {}
+        self._size = 0
+
+    def changes(self) -> Changes:
+        pairs = ((path, (self._before[path], after)) for path, after in self._after.items())
+        return {path: pair for path, pair in pairs if pair[0] != pair[1]}
+
+    async def add(self, diff: FileDiff) -> None:
+        old = await self._open(diff.old) if diff.old else None
+        new = await self._open(diff.new) if diff.new else None
+        data = self._after[old] if old else b""
+        if data is None:
+            if old != new or any(hunk.side("-") for hunk in diff.hunks):
+                raise ValueError("there is no such file")
+            data = b""  # `diff -N` creates a file without saying /dev/null
+        if new and new != old and self._after[new] is not None:
+            raise ValueError(f"{new} already exists")
+        patched = await trio.to_thread.run_sync(_patched, data, diff.hunks, new is None)
+        if diff.old and old and old != new:
+            await self._refuse_link(diff.old)
+            self._after[old] = None
+        if new:
+            self._after[new] = patched
+
+    async def _open(self, written: str) -> str:
+        info = await self._io.stat(written)
+        if info.path not in self._before:
+            document = await load(self._io, info.path, "patch")
+            self._size += info.size
+            if self._size > MAX_BYTES:
+                raise ValueError(f"the files total over {MAX_BYTES >> 20} MiB; send it in parts")
+            data = (
+                await trio.to_thread.run_sync(document.encode, document.text) if document else None
+            )
+            self._before[info.path] = self._after[info.path] = data
+        return info.path
+
+    async def _refuse_link(self, written: str) -> None:
+        """Paths are resolved, so to delete a link would be to delete what it points at."""
+        folder, name = posixpath.split(written)
+        if (await self._io.stat(written)).kind == "missing":  # made earlier in this patch
+            return
+        for entry in await self._io.list(folder or "."):
+            if entry.kind == "link" and posixpath.basename(entry.path) == name:
+                raise ValueError("it is a link, which a patch cannot delete or rename")
+
+
+def _patched(data: bytes, hunks: list[Hunk], deleting: bool) -> bytes:
+    document = decode(data)
+    # To git, a BOM is text on the first line. A patch that shows none leaves the file's alone.
+    shows_bom = any(line.startswith(BOM) for hunk in hunks for _, line in hunk.lines)
+    bom = BOM if shows_bom and data.startswith(BOM_UTF8) else ""
+    newline = "\r\n" if document.newline == "\r\n" else "\n"  # a lone CR ends no line of a diff
+    text = apply(hunks, bom + document.text, newline)
+    if deleting and text:
+        raise ValueError("the patch deletes this file, but does not remove all of its lines")
+    patched = document.encode(text).removeprefix(bom.encode())
+    decode(patched)  # refuses to make a binary file
+    return patched

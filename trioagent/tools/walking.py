@@ -1,0 +1,196 @@
+"""Walking a tree as git sees it, through the `IO` service.
+
+`pathspec` and `regex` are imported where they are used: most runs never search.
+"""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import groupby
+from typing import NamedTuple
+
+import trio
+
+from trioagent.documents import decode
+from trioagent.engine.errors import AgentError
+from trioagent.engine.io import IO, FileInfo
+
+MATCH_SECONDS = 1.0  # for one pattern on one line or path: the longest that an interrupt waits
+MAX_IGNORE_BYTES = 256 * 1024
+MAX_ALTERNATIVES = 64
+
+_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")
+
+
+class Globs:
+    """Patterns in the syntax of .gitignore, which match a path itself and not what is beneath it.
+
+    pathspec also matches what is beneath, which is wrong once rules are negated or nested. So
+    patterns and paths both get a last segment that no name can be, and that tells folders apart.
+    Matching may raise `TimeoutError`, and belongs in a thread.
+    """
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        import regex
+
+        sources = [source for each in patterns if (source := _translated(each))]
+        self._regex = regex.compile("|".join(sources) or "(?!)", regex.DOTALL, cache_pattern=False)
+
+    def match(self, path: str, *, folder: bool = False) -> bool:
+        marked = f"{path}/\0{'d' if folder else 'f'}"
+        return self._regex.match(marked, timeout=MATCH_SECONDS) is not None
+
+
+def _translated(pattern: str) -> str | None:
+    from pathspec import GitIgnoreSpec
+
+    trio.from_thread.check_cancelled()
+    body = pattern.removesuffix("/")
+    body = "/" + body.removeprefix("/") if "/" in body else "**/" + body
+    body += "/*" if body.endswith("/**") else ""
+    try:
+        spec = GitIgnoreSpec.from_lines([f"{body}/\0{'d' if pattern.endswith('/') else '?'}"])
+    except (ValueError, re.error):
+        return None  # to git, a malformed pattern matches nothing
+    return next((f"(?:{each.regex.pattern})" for each in spec.patterns if each.regex), None)
+
+
+def expand_braces(pattern: str) -> list[str]:
+    """`*.{c,h}` is `*.c` and `*.h`. Raises `ValueError` if there are too many."""
+    done, waiting = [], [pattern]
+    while waiting:
+        each = waiting.pop()
+        if found := next((at for at in _BRACES.finditer(each) if "," in at[1]), None):
+            head, tail = each[: found.start()], each[found.end() :]
+            waiting += [head + choice + tail for choice in found[1].split(",")]
+        else:
+            done.append(each)
+        if len(done) + len(waiting) > MAX_ALTERNATIVES:
+            raise ValueError(f"its braces make over {MAX_ALTERNATIVES} patterns")
+    return done
+
+
+def _beneath(folder: str, path: str) -> str:
+    return path if folder == "." else path[len(folder) + 1 :]
+
+
+class _Rule(NamedTuple):
+    folder: str
+    globs: Globs
+    ignores: bool
+
+
+def _rules(folder: str, data: bytes) -> list[_Rule]:
+    lines = []
+    for line in re.split(r"\r?\n", decode(data).text):
+        bare = line.rstrip(" ")
+        if bare.strip("!/") and not bare.startswith("#"):
+            lines.append(line[: len(bare) + 1] if bare.endswith("\\") else bare)
+    return [
+        _Rule(folder, Globs(line.removeprefix("!") for line in run), ignores)
+        for ignores, run in groupby(lines, lambda line: not line.startswith("!"))
+    ]
+
+
+def _judged(entries: list[FileInfo], rules: list[_Rule]) -> list[tuple[FileInfo, bool]]:
+    """Entries in the order of their whole paths, each with whether it is ignored."""
+    judged = []
+    for entry in sorted(entries, key=lambda each: each.path + "/" * (each.kind == "folder")):
+        trio.from_thread.check_cancelled()
+        matching = (
+            rule.ignores
+            for rule in reversed(rules)
+            if rule.globs.match(_beneath(rule.folder, entry.path), folder=entry.kind == "folder")
+        )
+        if posixpath.basename(entry.path) != ".git":
+            judged.append((entry, next(matching, False)))
+    return judged
+
+
+class Walk:
+    """One search's way through the tree, and what it had to leave out."""
+
+    def __init__(self, io: IO) -> None:
+        self._io = io
+        self._examples: dict[str, list[str]] = defaultdict(list)
+        self._counts: dict[str, int] = defaultdict(int)
+
+    def skip(self, path: str, reason: str) -> None:
+        self._counts[reason] += 1
+        if self._counts[reason] <= 3:
+            self._examples[reason].append(path)
+
+    def skipped(self) -> list[str]:
+        return [
+            f"[Skipped {count} ({reason}): {', '.join(self._examples[reason])}"
+            f"{', ...' if count > 3 else ''}]"
+            for reason, count in self._counts.items()
+        ]
+
+    async def entries(self, folder: str) -> list[tuple[FileInfo, bool]]:
+        """What is in one folder, each with whether it is ignored."""
+        return (await self._read(folder, await self._rules_above(folder)))[0]
+
+    async def files(
+        self,
+        start: str,
+        wanted: Globs,
+        visit: Callable[[FileInfo], Awaitable[None]],
+        enter: Callable[[str], bool] = lambda folder: True,
+    ) -> None:
+        """Visit, in order, what is `wanted` beneath `start` and is neither a folder nor ignored."""
+
+        def kept(judged: list[tuple[FileInfo, bool]]) -> list[FileInfo]:
+            found = []
+            for each, ignored in judged:
+                trio.from_thread.check_cancelled()
+                if not ignored and (
+                    each.kind == "folder" or wanted.match(_beneath(start, each.path))
+                ):
+                    found.append(each)
+            return found
+
+        stack = [(FileInfo(start, "folder"), await self._rules_above(start))]
+        while stack:
+            entry, rules = stack.pop()
+            if entry.kind != "folder":
+                await visit(entry)
+            elif entry.path == start or enter(_beneath(start, entry.path)):
+                try:
+                    judged, rules = await self._read(entry.path, rules)
+                except AgentError:
+                    if entry.path == start:
+                        raise
+                    self.skip(entry.path, "unreadable")
+                else:
+                    found = await trio.to_thread.run_sync(kept, judged)
+                    stack += [(each, rules) for each in reversed(found)]
+
+    async def _read(
+        self, folder: str, rules: list[_Rule]
+    ) -> tuple[list[tuple[FileInfo, bool]], list[_Rule]]:
+        entries = await self._io.list(folder)
+        if any(posixpath.basename(each.path) == ".gitignore" for each in entries):
+            rules = rules + await self._rules_of(folder)
+        return await trio.to_thread.run_sync(_judged, entries, rules), rules
+
+    async def _rules_above(self, folder: str) -> list[_Rule]:
+        parts = [] if folder == "." else folder.split("/")
+        rules = []
+        for depth in range(len(parts)):
+            rules += await self._rules_of("/".join(parts[:depth]) or ".")
+        return rules
+
+    async def _rules_of(self, folder: str) -> list[_Rule]:
+        path = posixpath.normpath(f"{folder}/.gitignore")
+        try:
+            if (await self._io.stat(path)).kind != "file":
+                return []
+            data = await self._io.read(path, 0, MAX_IGNORE_BYTES + 1)
+            if len(data) <= MAX_IGNORE_BYTES:
+                return await trio.to_thread.run_sync(_rules, folder, data)
+            self.skip(path, f"rules over {MAX_IGNORE_BYTES >> 10} KiB")
+        except (AgentError, ValueError):
+            self.skip(path, "unreadable rules")
+        return []
