@@ -6,6 +6,7 @@ from trioagent.engine.context import RunContext, ToolContext
 from trioagent.engine.errors import AgentError
 from trioagent.engine.forms import Emit
 from trioagent.engine.hooks import Allow, Ask, Deny, Hook, Rewrite
+from trioagent.engine.io import IO, FileInfo
 from trioagent.engine.limits import Limits
 from trioagent.engine.model import Model, ModelRequest, Price
 from trioagent.engine.run import Run
@@ -51,9 +52,11 @@ from trioagent.schema.messages import (
     ToolResult,
     Usage,
 )
+from trioagent.schema.skills import Skill
 from trioagent.wiring import open_run, open_services, run_once
 
 __all__ = [
+    "IO",
     "Agent",
     "AgentError",
     "Allow",
@@ -69,6 +72,7 @@ __all__ = [
     "Event",
     "Failure",
     "Fatal",
+    "FileInfo",
     "Hook",
     "Idle",
     "Interrupted",
@@ -94,6 +98,7 @@ __all__ = [
     "Run",
     "RunContext",
     "Services",
+    "Skill",
     "Store",
     "StreamChunk",
     "StreamDone",

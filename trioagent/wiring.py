@@ -12,15 +12,18 @@ from typing_extensions import TypedDict, TypeVar
 
 from trioagent.engine.agent import Agent
 from trioagent.engine.core import Options
+from trioagent.engine.io import IO
 from trioagent.engine.opening import start_run
 from trioagent.engine.requests import Askers, AskUser, Confirm
 from trioagent.engine.run import Run
 from trioagent.engine.services import MemoryStore, Provider, Services, Store
 from trioagent.engine.tracing import Tracer
+from trioagent.local import LocalIO
 from trioagent.providers.router import Router
 from trioagent.providers.transport import open_transport
 from trioagent.schema.events import Reply
 from trioagent.schema.failures import Failure
+from trioagent.skills.equipping import equip
 from trioagent.stores.in_memory import InMemoryMemory, InMemoryStore
 from trioagent.transcripts.recording import recorded
 
@@ -41,6 +44,7 @@ async def open_services(
     *,
     store: Store | None = None,
     memory: MemoryStore | None = None,
+    io: IO | None = None,
     provider: Provider | None = None,
     providers: Mapping[str, Provider] | None = None,
     record: str | os.PathLike[str] | None = None,
@@ -54,6 +58,7 @@ async def open_services(
     Args:
         store: Keeps sessions, and is entered if it is a context manager. By default, in memory.
         memory: Keeps what agents remember. By default, in memory.
+        io: Files and the shell, for tools. By default, this machine's, in the current folder.
         provider: Serves every model, in place of the built-in providers.
         providers: Serve the models with these prefixes.
         record: The file for the first session's transcript. Those of others go beside it.
@@ -71,6 +76,8 @@ async def open_services(
             providers=Router(transport, tracer, providers or {}, provider),
             store=InMemoryStore() if store is None else store,
             memory=InMemoryMemory() if memory is None else memory,
+            io=LocalIO() if io is None else io,
+            equip=equip,
             ids=ids,
             now=now,
             tracer=tracer,

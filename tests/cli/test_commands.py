@@ -96,6 +96,15 @@ async def test_the_deploy_bot_with_a_key(server, monkeypatch):
 
 async def test_importing_the_package_loads_no_more_than_it_needs():
     _, out, _ = await python("-c", "import sys, trioagent; print(*sys.modules)")
-    heavy = ("trioagent.cli", "trioagent.testing", "opentelemetry.sdk", "pytest", "prompt_toolkit")
+    heavy = (
+        "trioagent.cli",
+        "trioagent.tools",
+        "mcp",
+        "yaml",
+        "trioagent.testing",
+        "opentelemetry.sdk",
+        "pytest",
+        "prompt_toolkit",
+    )
     assert "trioagent.wiring" in out.split()
     assert [name for name in out.split() if name.startswith(heavy)] == []

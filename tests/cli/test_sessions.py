@@ -52,6 +52,7 @@ def test_an_exported_session_replays(cli, tmp_path):
         cli("sessions", "export", "ops", "--format", "transcript")
         == (tmp_path / "bug.jsonl").read_text()
     )
+    assert "is a database" in cli("sessions", "export", "ops", "-o", "sessions.db", code=2)
     cli("sessions", "export", "ops", "-o", "ops.md")
     assert (tmp_path / "ops.md").read_text().startswith("# Session `ops`")
 
@@ -72,10 +73,10 @@ async def test_a_crashed_turn_is_finished_first_and_its_unknown_call_is_shown(se
     async with SQLiteStore(tmp_path / "db").claim("s") as append:
         await append(await (await crashed(run.store, "s", records.CallStarted)).records("s"))
     flags = ("--session", "s", "--db", tmp_path / "db", *model_flags(server))
-    code, _, err = await trioagent(
-        "run", "x", "--agent", "examples.deploy_bot:bot", *flags, cwd=ROOT
-    )
-    assert (code, "open turn of the agent 'agent'" in err) == (2, True)
+    code, _, err = await trioagent("run", "x", *flags)
+    assert (code, "unfinished call of deploy" in err) == (2, True)
     server.replies += [says("old"), says("new")]
-    code, out, err = await trioagent("run", "next", *flags)
+    code, out, err = await trioagent(
+        "run", "next", "--agent", "examples.deploy_bot:bot", *flags, cwd=ROOT
+    )
     assert (code, out, "outcome is unknown" in err, "old" in err) == (0, "new\n", True, True)

@@ -5,6 +5,7 @@ import trio
 from tests.support.runs import echo
 from trioagent import Agent, Limits, Message, StreamChunk, ToolContext, tool
 from trioagent.testing import Scenario, Steer, call
+from trioagent.tools import ask_user, complete_task, remember, spawn
 
 
 @tool(read_only=True)
@@ -19,11 +20,6 @@ async def deploy(ctx: ToolContext[list], env: str) -> str:
     ctx.deps.append(env)
     await ctx.progress("half way")
     return "deployed"
-
-
-@tool(resumable=True)
-async def ask_user(ctx: ToolContext, question: str) -> str:
-    return await ctx.ask(question)
 
 
 @tool
@@ -66,6 +62,20 @@ def scenario(script, messages=("go",), agent=None, **options):
 
 DEV, PROD, FORBIDDEN = (call("deploy", env=env) for env in ("dev", "prod", "forbidden"))
 ECHO = call("echo", text="x")
+
+# Swept by the slow tests.
+MORE_SCENARIOS = {
+    "a subagent that remembers": Scenario(
+        Agent("m", tools=[spawn, remember, complete_task]),
+        [
+            call("spawn", task="x"),
+            call("remember", content="tea"),
+            call("complete_task", summary="Did."),
+            "Done.",
+        ],
+        ["go", "/tools"],
+    ),
+}
 
 SCENARIOS = {
     "parallel tools": scenario(

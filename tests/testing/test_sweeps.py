@@ -6,7 +6,7 @@ import trio
 import trio.lowlevel
 from msgspec.structs import replace
 
-from tests.support.scenarios import SCENARIOS
+from tests.support.scenarios import MORE_SCENARIOS, SCENARIOS
 from trioagent import Agent, Message, ToolDone
 from trioagent.engine import bus, dispatch, journal, requests, rounds, state, turn
 from trioagent.records import CallStarted, Note
@@ -17,6 +17,12 @@ from trioagent.testing import Scenario, SweepFailure, sweep
 def test_no_fault_at_any_step_breaks_a_guarantee(half):
     scenarios = list(SCENARIOS.values())[half::2]
     assert sum(sweep(each, seeds=[n]) for n, each in enumerate(scenarios)) >= 2500
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MORE_SCENARIOS)
+def test_nor_in_the_toolbox_or_the_standard_hooks(name):
+    assert sweep(MORE_SCENARIOS[name], seeds=[0, 1]) > 500
 
 
 def wrap(monkeypatch, owner, name, wrapper):

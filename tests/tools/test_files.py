@@ -9,10 +9,11 @@ import trio
 
 from tests.support.runs import results
 from trioagent import Agent, open_run
+from trioagent.documents import decode
 from trioagent.local import LocalIO
 from trioagent.testing import ScriptedProvider, call, fake_services
 from trioagent.tools.files import edit_file, read_file, write_file
-from trioagent.tools.text import decode, unified_diff
+from trioagent.tools.text import unified_diff
 
 
 class Bench:

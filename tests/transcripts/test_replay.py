@@ -294,3 +294,37 @@ async def test_s6_record_and_replay_from_the_command_line(server, path, monkeypa
     code, _, err = await trioagent("replay", path, *bot, "--live-tools", cwd=ROOT)
     assert (code, "- result of get_status: prod: on fire" in err) == (1, True)
     assert len(server.requests) == 2
+
+
+async def test_a_recorded_bug_plays_until_it_is_fixed(path):
+    class Buggy:
+        def before_model(self, ctx):
+            raise KeyError("oops")
+
+    agent = Agent("m", hooks=[Buggy()])
+    async with recording(agent, [], path) as run:
+        await run.send("go")
+    assert (await replay(agent, path))[0].outcome == "failed"
+    with pytest.raises(TranscriptMismatch, match="no more requests"):
+        await replay(Agent("m"), path)
+
+
+@pytest.mark.parametrize(("summary", "result"), [("wiped", "ok"), ("deployed", "gone")])
+async def test_what_no_later_request_carries_is_compared_too(path, summary, result):
+    class Keyed:
+        def before_tool(self, ctx, call):
+            return ta.Rewrite({"key": str(uuid.uuid4())})
+
+    @tool(confirm=lambda key: f"Use {key}?")
+    async def finish(ctx: ta.ToolContext, key: str = "") -> str:
+        ctx.end_turn(ctx.deps[0])
+        return ctx.deps[1]
+
+    agent = Agent("m", tools=[finish], hooks=[Keyed()])
+    async with recording(
+        agent, [call("finish")], path, deps=("deployed", "ok"), confirm=yes
+    ) as run:
+        await run.turn("go")
+    await replay(agent, path, tools="live", deps=("deployed", "ok"))
+    with pytest.raises(TranscriptMismatch, match=r"changed .*\n- \w+\n\+ (wiped|gone)"):
+        await replay(agent, path, tools="live", deps=(summary, result))

@@ -8,18 +8,19 @@ from typing import Any
 import trio
 
 from trioagent import AgentError, AskRequest, ConfirmRequest, Fatal, Run
-from trioagent.cli.asking import answer
+from trioagent.cli.asking import agreed, answer
 from trioagent.cli.loading import Setup
 from trioagent.cli.printing import Printer
-from trioagent.cli.resuming import carry_on
+from trioagent.cli.resuming import QUEUED, WAITING, carry_on
 from trioagent.cli.terminal import Lines, explain, remark
+from trioagent.cli.toolbox import OwnTools
 
 FAREWELLS = ("/exit", "exit", "quit", "bye")
 
 
 async def chat_loop(setup: Setup) -> int:
     async with setup.open() as run:
-        chat = Chat(run)
+        chat = Chat(run, setup.own_tools)
         if sys.stdin.isatty():
             remark(
                 f"trioagent, with {run.model.id}, session {run.session}."
@@ -31,13 +32,14 @@ async def chat_loop(setup: Setup) -> int:
                     nursery.start_soon(chat.cancel_on, signals)
                     await chat.converse()
                     nursery.cancel_scope.cancel()
-            except* BrokenPipeError:
-                raise BrokenPipeError from None
+            except* OSError as group:
+                raise group.exceptions[0] from None
     return chat.exit_code
 
 
 class Chat:
-    def __init__(self, run: Run[Any, Any]) -> None:
+    def __init__(self, run: Run[Any, Any], own_tools: OwnTools) -> None:
+        self._own_tools = own_tools
         self._run = run
         self._lines = Lines()
         self._step = trio.CancelScope()
@@ -53,17 +55,35 @@ class Chat:
 
     async def converse(self) -> None:
         with self._step:
-            await carry_on(self._run, self._lines, self._printer)
+            if not await carry_on(self._run, self._lines, self._printer) and not sys.stdin.isatty():
+                self.exit_code = 1
         while not self._over:
             with trio.CancelScope() as self._step:
                 line = await self._lines.read("> ")
                 if line is None or line.strip().lower() in FAREWELLS:
                     return
-                if line.strip():
+                command, _, argument = line.strip().partition(" ")
+                if command == "/install":
+                    await self._install(argument.strip().strip("'\""))
+                elif command == "/reload":
+                    remark("\n".join(self._own_tools.reload(self._run)) or "Reloaded.")
+                elif command:
                     await self._take_turn(line)
             if self._step.cancelled_caught:
                 self._printer = Printer()
                 remark("\n[interrupted]")
+
+    async def _install(self, path: str) -> None:
+        if not path:
+            remark("Usage: /install FILE.py")
+        elif await agreed(f"{path} will run as code, now and at every later start.", self._lines):
+            try:
+                kept = self._own_tools.install(self._run, path)
+                remark(f"Installed as {kept}. Delete that file to uninstall it.")
+            except (ValueError, OSError) as error:
+                remark(f"Error: {error}")
+        else:
+            remark("Not installed.")
 
     async def _take_turn(self, line: str) -> None:
         try:
@@ -73,6 +93,9 @@ class Chat:
                     if isinstance(event, ConfirmRequest | AskRequest):
                         await answer(self._run, event, self._lines)
                     self._over |= isinstance(event, Fatal)
+            if events.reply.outcome == "suspended":
+                remark(QUEUED)
+                self.exit_code = WAITING
         except (AgentError, ValueError) as error:
             if self._over or not sys.stdin.isatty():
                 self.exit_code = 1

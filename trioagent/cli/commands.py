@@ -29,6 +29,33 @@ def agent_options(command: F) -> F:
             help="An Agent of your own, found from the current folder.",
         ),
         click.option("--record", metavar="FILE", help="Save a transcript, for `trioagent replay`."),
+        click.option(
+            "--workspace",
+            metavar="DIR",
+            default=".",
+            help="The folder that file tools may touch, and where commands start.",
+        ),
+        click.option(
+            "--allow",
+            metavar="RULE",
+            multiple=True,
+            help="Never ask about these calls, such as 'bash(git *)'.",
+        ),
+        click.option("--deny", metavar="RULE", multiple=True, help="Never run these calls."),
+        click.option("-y", "--yes", is_flag=True, help="Allow all that is not denied."),
+        click.option("--sandbox", is_flag=True, help="Run commands under bubblewrap."),
+        click.option(
+            "--tools", metavar="FILE.py", multiple=True, help="Add the tools in this file."
+        ),
+        click.option(
+            "--mcp",
+            metavar="FILE",
+            multiple=True,
+            help="Add the tools of the MCP servers in this file.",
+        ),
+        click.option(
+            "--memory", metavar="FILE", help="The memory file. By default, one in your data folder."
+        ),
         db_option,
         click.option("--session", metavar="ID", help="Create this session, or carry it on."),
         click.option(

@@ -4,19 +4,28 @@ import dataclasses
 import importlib
 import os
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import click
-import platformdirs
 
-from trioagent import Agent, Model, Run, open_run, open_services
-from trioagent.cli.terminal import plain
-from trioagent.records import SessionCreated, TurnEnded, TurnStarted
-from trioagent.stores import SessionStore, SQLiteStore
+from trioagent import Agent, Model, ModelResponse, Run, open_run, open_services
+from trioagent.cli.terminal import plain, remark
+from trioagent.cli.toolbox import OwnTools, data_folder, find_skills
+from trioagent.hooks import Permissions
+from trioagent.local import LocalIO
+from trioagent.stores import FileMemory, SessionStore, SQLiteStore
+from trioagent.tools import builtin_tools, spawn
+from trioagent.tools.mcp import open_mcp, read_mcp_config
 from trioagent.transcripts import TranscriptError
 
+PERSONA = (
+    "You are a capable assistant in a terminal. Look before you change things, "
+    "check your work, and answer briefly."
+)
 NO_MODEL = """\
 No model is set. Choose one in any of these ways:
   --model openrouter:anthropic/claude-sonnet-4.5    with OPENROUTER_API_KEY set
@@ -46,11 +55,25 @@ class Setup:
     session: str | None = None
     latest: bool = False
 
+    workspace: str = "."
+    allow: Sequence[str] = ()
+    deny: Sequence[str] = ()
+    yes: bool = False
+    sandbox: bool = False
+    tools: Sequence[str] = ()
+    mcp: Sequence[str] = ()
+    memory: str | None = None
+
+    @cached_property
+    def own_tools(self) -> OwnTools:
+        return OwnTools(self.tools, installed=self.agent is None)
+
     def load_agent(self) -> Agent[Any, Any]:
         if self.agent:
             agent = import_agent(self.agent)
         elif name := self.model or os.environ.get("TRIOAGENT_MODEL", "").strip():
-            agent = Agent(name)
+            skills = find_skills(Path(self.workspace).expanduser())
+            agent = Agent(name, system=PERSONA, tools=[*builtin_tools(), spawn], skills=skills)
         else:
             raise BadSetup(NO_MODEL)
         model = agent.model
@@ -61,22 +84,38 @@ class Setup:
             model = dataclasses.replace(model, id=chosen.id, price=None) if same_service else chosen
         if self.base_url:
             model = dataclasses.replace(model, base_url=self.base_url)
-        return agent.replace(model=model)
+        rules = Permissions(self.allow, self.deny, yes=self.yes)
+        return agent.replace(model=model, hooks=[*agent.hooks, rules])
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Run[Any, Any]]:
         async with AsyncExitStack() as stack:
             try:
-                agent = self.load_agent()
-                store = database(self.db)
-                services = await stack.enter_async_context(
-                    open_services(store=store, record=self.record)
-                )
-                session = await self._choose_session(store, agent)
-                run = await stack.enter_async_context(open_run(agent, services, session=session))
-            except (ValueError, TypeError, TranscriptError) as error:
+                run = await self._open(stack)
+            except (ValueError, TypeError, ImportError, TranscriptError) as error:
                 raise BadSetup(error) from None
             yield run
+
+    async def _open(self, stack: AsyncExitStack) -> Run[Any, Any]:
+        agent, store = self.load_agent(), database(self.db)
+        services = await stack.enter_async_context(
+            open_services(
+                store=store,
+                memory=FileMemory(self.memory or data_folder() / "memory.md"),
+                io=LocalIO(self.workspace, sandbox=self.sandbox),
+                record=self.record,
+            )
+        )
+        services.providers.check(agent.model)  # before any server is started
+        session = await self._choose_session(store, agent)
+        if servers := {name: s for file in self.mcp for name, s in read_mcp_config(file).items()}:
+            served = await stack.enter_async_context(open_mcp(servers, on_error=remark))
+            agent = agent.replace(tools=[*agent.tools, *served])
+        run = await stack.enter_async_context(open_run(agent, services, session=session))
+        if problems := self.own_tools.reload(run):
+            raise BadSetup("\n".join(problems))
+        _check_open_calls(run)
+        return run
 
     async def _choose_session(self, store: SessionStore, agent: Agent[Any, Any]) -> str | None:
         if self.latest and self.session is not None:
@@ -86,24 +125,22 @@ class Setup:
                 if info.agent == agent.name and info.user is None:
                     return info.id
             raise BadSetup(f"There is no session of {agent.name!r} to continue.")
-        log = await store.records(self.session) if self.session else []
-        turns = [each for each in log if isinstance(each, TurnStarted | TurnEnded)]
-        # Without its tools, the open turn's calls would all fail, approved or not.
-        if (
-            turns
-            and isinstance(turns[-1], TurnStarted)
-            and isinstance(log[0], SessionCreated)
-            and log[0].agent != agent.name
-        ):
-            raise BadSetup(
-                f"Session {self.session!r} has an open turn of the agent {log[0].agent!r}: "
-                "name it with --agent."
-            )
         return self.session
 
 
+def _check_open_calls(run: Run[Any, Any]) -> None:
+    """Without their tools, a resumed turn's calls would fail, approved or not."""
+    last = run.history[-1] if run.history else None
+    wanted = {call.name for call in last.calls} if isinstance(last, ModelResponse) else set()
+    if missing := wanted - {tool.name for tool in run.tools}:
+        raise BadSetup(
+            f"Session {run.session!r} has an unfinished call of {min(missing)}, "
+            "which this agent lacks. Name its own agent with --agent."
+        )
+
+
 def database(path: str | None, *, must_exist: bool = False) -> SQLiteStore:
-    store = SQLiteStore(path or platformdirs.user_data_path("trioagent") / "sessions.db")
+    store = SQLiteStore(path or data_folder() / "sessions.db")
     if must_exist and not store.path.exists():
         raise BadSetup(f"There is no database at {store.path}.")
     return store

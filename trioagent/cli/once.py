@@ -9,11 +9,11 @@ from trioagent import AskRequest, ConfirmRequest, ToolDone
 from trioagent.cli.asking import answer
 from trioagent.cli.loading import BadSetup, Setup
 from trioagent.cli.printing import Printer
-from trioagent.cli.resuming import carry_on
+from trioagent.cli.resuming import QUEUED, WAITING, carry_on
 from trioagent.cli.terminal import Lines, cut_off, remark, say
 from trioagent.failures import PermissionDenied
 
-LIMIT_REACHED, WAITING = 3, 4
+LIMIT_REACHED = 3
 
 
 async def run_prompt(setup: Setup, prompt: str, as_json: bool) -> int:
@@ -46,9 +46,6 @@ async def run_prompt(setup: Setup, prompt: str, as_json: bool) -> int:
         remark("The turn stopped at a limit, so its work may be unfinished.")
         return LIMIT_REACHED
     if reply.outcome == "suspended":
-        remark(
-            f"The message is queued: session {run.session} waits for an answer. "
-            "Give it in `trioagent chat`."
-        )
+        remark(QUEUED)
         return WAITING
     return 0

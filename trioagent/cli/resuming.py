@@ -10,13 +10,20 @@ from trioagent.cli.asking import answer
 from trioagent.cli.printing import Printer
 from trioagent.cli.terminal import Lines, explain, remark
 
+WAITING = 4  # the exit code
+QUEUED = "The message is queued behind a request. Answer that in `trioagent chat`, at a terminal."
 
-async def carry_on(run: Run[Any, Any], lines: Lines, printer: Printer) -> None:
+
+async def carry_on(run: Run[Any, Any], lines: Lines, printer: Printer) -> bool:
+    """Returns False if the resumed turn failed."""
+    failures = []
+
     async def resume(scope: trio.CancelScope) -> None:
         try:
             if await run.resume() is None:
                 scope.cancel()
         except AgentError as error:
+            failures.append(error)
             remark(f"Error: {explain(error.failure)}")
 
     async with run.events(answers=sys.stdin.isatty()) as events, trio.open_nursery() as nursery:
@@ -30,3 +37,4 @@ async def carry_on(run: Run[Any, Any], lines: Lines, printer: Printer) -> None:
                     await answer(run, event, lines)
                 case Idle():
                     break
+    return not failures

@@ -20,6 +20,7 @@ db_option = click.option(
 
 
 def exit_with(command: Callable[..., Awaitable[int]], *arguments: object) -> None:
+    sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115
     try:
         code = trio.run(command, *arguments)
     except AgentError as error:
@@ -31,4 +32,6 @@ def exit_with(command: Callable[..., Awaitable[int]], *arguments: object) -> Non
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting would flush
         code = 141
+    except OSError as error:
+        raise click.ClickException(plain(str(error))) from None
     sys.exit(code)

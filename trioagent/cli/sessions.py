@@ -13,7 +13,7 @@ from trioagent.cli.loading import BadSetup, database
 from trioagent.cli.running import db_option, exit_with
 from trioagent.cli.terminal import plain, remark, say
 from trioagent.records import Record
-from trioagent.stores import SessionStore, to_markdown
+from trioagent.stores import SessionStore, SQLiteStore, to_markdown
 from trioagent.transcripts import Transcript, export
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
@@ -114,6 +114,8 @@ async def fork(store: SessionStore, session: str, turn: str | None, into: str | 
 async def export_(store: SessionStore, session: str, output: Path | None, kind: str | None) -> None:
     """Write a session as Markdown, or as a transcript for `replay` and tests."""
     log = await _log(store, session)
+    if output and _is_database(output, store):
+        raise BadSetup(f"{output} is a database, so it will not be replaced.")
     is_transcript = kind == "transcript" if kind else output and output.suffix.lower() == ".jsonl"
     if is_transcript and output:
         await export(store, session, output)
@@ -135,6 +137,17 @@ async def delete(store: SessionStore, session: str) -> None:
     """Delete a session for good, with its child runs. Its forks stay."""
     if not await store.delete(session):
         raise LookupError(f"There is no session {session!r}.")
+
+
+def _is_database(path: Path, store: SessionStore) -> bool:
+    if isinstance(store, SQLiteStore) and str(path.resolve()).removesuffix("-wal") == str(
+        store.path
+    ):
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(15) == b"SQLite format 3"
 
 
 async def _log(store: SessionStore, session: str) -> list[Record]:

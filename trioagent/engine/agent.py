@@ -13,6 +13,7 @@ from trioagent.engine.model import Model, as_model
 from trioagent.engine.shapes import Shape
 from trioagent.engine.tool import Tool, by_name
 from trioagent.schema.base import well_formed
+from trioagent.schema.skills import Skill
 
 DepsT = TypeVar("DepsT", default=None)
 OutputT = TypeVar("OutputT", default=str)
@@ -28,6 +29,7 @@ class Agent(Generic[DepsT, OutputT]):
         model: `"prefix:name"`, or a `Model` with settings.
         name: Names the agent in records, spans and `Subagent` events.
         system: The system prompt, or a function of the run's context that is called once a run.
+        skills: Listed in the prompt, and loaded by the model or with `/NAME`.
         hooks: Objects with any of the methods of `Hook`, consulted in order.
         deps_type: The type of the `deps` that `open_run` must be given, for tools and hooks.
         input: The type that each message is validated against.
@@ -38,6 +40,7 @@ class Agent(Generic[DepsT, OutputT]):
     name: str
     system: System[DepsT]
     tools: tuple[Tool[DepsT], ...]
+    skills: tuple[Skill, ...]
     hooks: tuple[object, ...]
     limits: Limits
     deps_type: type[DepsT] | None
@@ -45,7 +48,6 @@ class Agent(Generic[DepsT, OutputT]):
     output: Any
     _input: Shape
     _output: Shape
-    _hooks: Hooks
 
     def __init__(
         self,
@@ -54,6 +56,7 @@ class Agent(Generic[DepsT, OutputT]):
         name: str = "agent",
         system: System[DepsT] = "",
         tools: Iterable[Tool[DepsT]] = (),
+        skills: Iterable[Skill] = (),
         hooks: Iterable[object] = (),
         limits: Limits | None = None,
         deps_type: type[DepsT] | None = None,
@@ -62,12 +65,16 @@ class Agent(Generic[DepsT, OutputT]):
     ) -> None:
         if not isinstance(system, str) and not callable(system):
             raise TypeError(f"system= takes text or a function, not {type(system).__name__}")
-        hooks = tuple(hooks)
+        skills, hooks = tuple(skills), tuple(hooks)
+        if not all(isinstance(each, Skill) for each in skills):
+            raise TypeError("skills= takes Skill objects, such as those from discover_skills().")
+        Hooks(hooks)  # refuses what is not a hook
         vars(self).update(
             model=as_model(model),
             name=well_formed(name),
             system=system,
             tools=tuple(by_name(tools).values()),
+            skills=skills,
             hooks=hooks,
             limits=limits or Limits(),
             deps_type=deps_type,
@@ -75,7 +82,6 @@ class Agent(Generic[DepsT, OutputT]):
             output=output,
             _input=Shape(input, "input"),
             _output=Shape(output, "output"),
-            _hooks=Hooks(hooks),
         )
 
     def __repr__(self) -> str:

@@ -10,6 +10,8 @@ import msgspec
 from trioagent.engine.agent import Agent
 from trioagent.engine.bus import Bus
 from trioagent.engine.context import OpenChild, RunContext
+from trioagent.engine.errors import AgentError
+from trioagent.engine.hooks import Hooks
 from trioagent.engine.journal import Journal
 from trioagent.engine.limits import Budget
 from trioagent.engine.model import Model
@@ -18,7 +20,7 @@ from trioagent.engine.services import Append, Services
 from trioagent.engine.state import State
 from trioagent.engine.tool import Tool, by_name
 from trioagent.schema.events import AskRequest, ConfirmRequest, Event, RequestClosed, Subagent
-from trioagent.schema.failures import Failure, FatalFailure
+from trioagent.schema.failures import Failure, FatalFailure, LimitExceeded
 from trioagent.schema.messages import Usage
 from trioagent.schema.records import ChildSpent
 
@@ -65,7 +67,11 @@ class Core:
         self.session = options.session
         self.user = state.created.user if state.created else options.user
         self.tracer = services.tracer
-        self.hooks = agent._hooks
+        extra_tools, extra_hooks = services.equip(agent)
+        self.hooks: Hooks = Hooks([*agent.hooks, *extra_hooks])
+        if options.parent and options.parent.call:  # a child may not do what its parent may not
+            own, inherited = self.hooks["before_tool"], options.parent.core.hooks["before_tool"]
+            own += [each for each in inherited if each not in own]
         self.journal = Journal(state, append, services)
         parent = options.parent
         forwarded = parent.core.bus if parent and parent.call else None
@@ -81,7 +87,7 @@ class Core:
         self.prompt: str | None = None  # `system`, as the hooks have built it
         self.prompt_is_stale = False
         self.tools: dict[str, Tool[Any]] = {}
-        self.set_tools(list(agent.tools))
+        self.set_tools([*agent.tools, *extra_tools])
 
     def set_model(self, model: Model) -> None:
         self.services.providers.check(model, needs_cost=self._has_cost_limit())
@@ -104,6 +110,20 @@ class Core:
         parent = self.options.parent
         inherited = parent.core.budgets() if parent and parent.call else []
         return [(self.agent.limits, self.state.open_turn.spend), *inherited]
+
+    def admit_child(self, session: str, depth: int = 1) -> None:
+        """Count a tool's child run against this turn and its ancestors', or raise."""
+        limits, spend = self.agent.limits, self.state.open_turn.spend
+        for name, limit, wanted in (
+            ("depth", limits.depth, depth),
+            ("children", limits.children, len(spend.children | {session})),
+        ):
+            if limit is not None and wanted > limit:
+                message = f"No subagent was started: the limit on {name} is {limit}."
+                raise AgentError(LimitExceeded(message, name))
+        if (parent := self.options.parent) and parent.call:
+            parent.core.admit_child(session, depth + 1)
+        spend.children.add(session)
 
     async def charge_ancestors(self, usage: Usage, rounds: int, tool_calls: int) -> None:
         if parent := self.options.parent:

@@ -10,7 +10,8 @@ class Limits:
     """Bounds on one turn, its children included. None means no bound.
 
     When `rounds`, `tool_calls` or `tokens` is reached, the model gets one last round with its
-    tools off. Past `seconds` or `cost` (US dollars), the turn fails at once.
+    tools off. Past `seconds` or `cost` (US dollars), the turn fails at once. A tool that would
+    open more child runs than `children`, or nest them deeper than `depth`, fails.
     """
 
     rounds: int | None = 50
@@ -19,6 +20,8 @@ class Limits:
     tokens: int | None = None
     cost: float | None = None
     parallel_tools: int = 8
+    children: int | None = 32
+    depth: int | None = 3
 
     def __post_init__(self) -> None:
         for name in (each.name for each in fields(self)):
@@ -32,6 +35,7 @@ class Spend:
     rounds: int = 0
     tool_calls: int = 0
     usage: Usage = field(default_factory=Usage)
+    children: set[str] = field(default_factory=set)  # their sessions
 
     def add(self, usage: Usage, rounds: int, tool_calls: int) -> None:
         self.usage += usage

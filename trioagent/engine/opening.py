@@ -69,6 +69,8 @@ async def _start_child(
         key, can_suspend = f"{session} {request.id}", can_suspend and tool.resumable
         return await parent.requests.resolve(request, call, key, can_suspend=can_suspend)
 
+    if opener:
+        parent.admit_child(session)
     options = Options(
         session=session,
         user=parent.user,

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol
 
+from trioagent.engine.agent import Agent
 from trioagent.engine.context import ToolContext
+from trioagent.engine.io import IO
 from trioagent.engine.model import Model, ModelRequest
+from trioagent.engine.tool import Tool
 from trioagent.engine.tracing import Tracer
 from trioagent.schema.events import Delta
 from trioagent.schema.messages import ModelResponse, ToolCall
@@ -16,6 +19,8 @@ from trioagent.schema.records import OpenRequest, Record
 OnDelta = Callable[[Delta], Awaitable[None]]
 # Given a call that is cleared to run and the function that runs it, returns the tool's result.
 CallTool = Callable[[ToolContext[Any], ToolCall, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+# The tools and hooks that an agent gets besides its own, such as those that serve its skills.
+Equip = Callable[[Agent[Any, Any]], tuple[Sequence[Tool[Any]], Sequence[object]]]
 Append = Callable[[Sequence[Record]], Awaitable[None]]
 
 
@@ -69,7 +74,9 @@ class Services:
     providers: Providers
     store: Store
     memory: MemoryStore
+    io: IO
     ids: Callable[[], str]  # names a new session
     now: Callable[[], datetime]  # dates a record; waits and deadlines use Trio's clock
     tracer: Tracer
+    equip: Equip
     call_tool: CallTool = lambda context, call, run: run()  # replays and sweeps step in here

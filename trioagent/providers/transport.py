@@ -84,10 +84,16 @@ class Transport:
 
 def _trusting_context() -> ssl.SSLContext:
     """httpx reads SSL_CERT_FILE and SSL_CERT_DIR; these are the other usual variables."""
-    bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
-    if bundle and not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
-        return ssl.create_default_context(cafile=bundle)
-    return httpx.create_ssl_context()
+    names = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+    name = next(filter(os.environ.get, names), "")
+    try:
+        if name.endswith("BUNDLE"):
+            return ssl.create_default_context(cafile=os.environ[name])
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise ValueError(
+            f"the certificates in {name}={os.environ.get(name)} cannot be read"
+        ) from error
 
 
 async def _unwind(body: AsyncIterator[bytes], response: httpx.Response) -> None:

@@ -7,13 +7,13 @@ import os
 import stat
 from pathlib import Path
 
+from trioagent.documents import decode
+
 MAX_FILE_BYTES = 1024 * 1024
 
 
 def read_text(path: Path) -> str:
     """A file's text, with LF line ends. Raises `OSError` or `ValueError`."""
-    from trioagent.tools.text import decode  # `import trioagent` must not load the toolbox
-
     if not stat.S_ISREG(path.stat().st_mode):  # opening a FIFO would wait for ever
         raise ValueError("it is not a regular file")
     with path.open("rb") as file:

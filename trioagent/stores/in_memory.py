@@ -94,7 +94,7 @@ class InMemoryMemory:
     async def remember(self, user: str | None, entry: str) -> bool:
         await trio.lowlevel.checkpoint()
         entries = self._entries.setdefault(user, [])
-        if is_new := entry not in entries:
+        if is_new := entry.casefold() not in map(str.casefold, entries):
             entries.append(entry)
         return is_new
 

@@ -7,11 +7,21 @@ from typing import Any
 
 import trio
 
+from trioagent.engine.errors import AgentError
 from trioagent.engine.services import Services
+from trioagent.schema.failures import FileIOFailed
 from trioagent.testing.scripted import ScriptedProvider
 from trioagent.wiring import open_services
 
 START = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+class NoIO:
+    async def _refuse(self, *arguments: object) -> Any:
+        await trio.lowlevel.checkpoint()
+        raise AgentError(FileIOFailed("These services have no disk: pass io=LocalIO(folder)."))
+
+    stat = read = write = list = run = _refuse
 
 
 def fake_services(**overrides: Any) -> AbstractAsyncContextManager[Services]:
@@ -22,6 +32,7 @@ def fake_services(**overrides: Any) -> AbstractAsyncContextManager[Services]:
     numbers, started = count(1), trio.current_time()
     defaults: dict[str, Any] = {
         "provider": ScriptedProvider([]),
+        "io": NoIO(),
         "ids": lambda: f"session_{next(numbers)}",
         "now": lambda: START + timedelta(seconds=trio.current_time() - started),
     }

@@ -37,6 +37,7 @@ class TranscriptFixture:
     def __init__(self, path: Path, recording: bool) -> None:
         self.path = path
         self.recording = recording
+        self._opened = False
 
     @asynccontextmanager
     async def open_services(
@@ -46,6 +47,9 @@ class TranscriptFixture:
 
         When recording, models and tools are live, and the file is saved if the block succeeds.
         """
+        if self._opened:
+            pytest.fail("A test has one transcript: open all its runs on the same services.")
+        self._opened = True
         if self.recording:
             note = SCRIPTED if isinstance(overrides.get("provider"), ScriptedProvider) else ""
             with TemporaryDirectory() as folder:

@@ -10,21 +10,23 @@ from typing import NamedTuple
 
 import trio
 
+from trioagent.documents import (
+    BINARY,
+    Document,
+    damaged,
+    decode,
+    decode_code_page,
+    dominant_newline,
+    marked_encoding,
+)
 from trioagent.engine.context import ToolContext
 from trioagent.engine.io import IO
 from trioagent.engine.results import MAX_RESULT_BYTES
 from trioagent.engine.tool import tool
 from trioagent.schema.messages import Attachment
 from trioagent.tools.text import (
-    BINARY,
     MAX_TEXT_BYTES,
-    Document,
-    damaged,
-    decode,
-    decode_code_page,
-    dominant_newline,
     load,
-    marked_encoding,
     matching_lines,
     refusal,
     require_file,

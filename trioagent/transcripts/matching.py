@@ -34,17 +34,17 @@ class Renderer:
         tools_off: bool,
         history: Sequence[HistoryItem],
     ) -> list[Block]:
-        head = (f"model: {model}", *_labelled("system", re.sub(_DATE, "<date>", _masked(system))))
+        head = (f"model: {model}", *_labelled("system", re.sub(_DATE, "<date>", masked(system))))
         blocks = [head, *map(self._block, tools), *map(self._block, history)]
         return [*blocks, ("tools are off",)] if tools_off else blocks
 
     def _block(self, item: ToolSpec | HistoryItem) -> Block:
         if id(item) not in self._done:
-            self._done[id(item)] = item, tuple(_masked(line) for line in _lines(item))
+            self._done[id(item)] = item, tuple(masked(line) for line in _lines(item))
         return self._done[id(item)][1]
 
 
-def _masked(text: str) -> str:
+def masked(text: str) -> str:
     return _GENERATED.sub("<generated>", text)
 
 

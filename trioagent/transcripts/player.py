@@ -22,7 +22,7 @@ from trioagent.schema.failures import FatalFailure
 from trioagent.schema.messages import ModelResponse, ToolCall
 from trioagent.schema.records import CallFinished
 from trioagent.transcripts.format import Transcript
-from trioagent.transcripts.matching import Block, Renderer, diff, distance
+from trioagent.transcripts.matching import Block, Renderer, diff, distance, masked
 from trioagent.transcripts.script import Call, Round, Script
 
 Tools = Literal["recorded", "live"]
@@ -74,6 +74,11 @@ class Player:
     def differ(self, message: str) -> NoReturn:
         self._mismatch = self._mismatch or message
         raise AgentError(FatalFailure(message))
+
+    def compare(self, what: str, recorded: str, actual: str) -> None:
+        old, new = ([tuple(masked(text).split("\n"))] for text in (recorded, actual))
+        if old != new:
+            self.differ(f"{what} changed {diff(old, new)}")
 
     def check(self, model: Model, *, needs_cost: bool = False) -> None:
         """Any model will do: none is called."""
@@ -127,9 +132,10 @@ class Player:
             await self.cut(f"the call of {call.name}")
         if not (recorded and recorded.end) or recorded.started_with is None:
             self.differ(f"The call of {call.name} would run now. In the recording it did not.")
-        if recorded.started_with != call.arguments:
-            old, new = (json.dumps(each) for each in (recorded.started_with, call.arguments))
-            self.differ(f"The arguments of {call.name} differ {diff([(old,)], [(new,)])}")
+        old, new = (
+            json.dumps(each, sort_keys=True) for each in (recorded.started_with, call.arguments)
+        )
+        self.compare(f"The arguments of {call.name}", old, new)
         return await run() if self._live else recorded_result(context, recorded.end)
 
 

@@ -12,16 +12,20 @@ from trioagent.engine.agent import Agent
 from trioagent.engine.context import RunContext
 from trioagent.engine.core import Options
 from trioagent.engine.errors import AgentError, Suspended
+from trioagent.engine.io import IO
 from trioagent.engine.opening import start_run
 from trioagent.engine.requests import Askers
 from trioagent.engine.run import Run
 from trioagent.engine.services import MemoryStore, Services
 from trioagent.engine.tracing import Tracer
+from trioagent.local import LocalIO
 from trioagent.schema.events import ConfirmRequest, Event, Reply, Request, ToolDone
+from trioagent.schema.failures import LimitExceeded, SessionBusy, StoreFailed
 from trioagent.schema.messages import Message
 from trioagent.schema.records import RequestAnswered
+from trioagent.skills.equipping import equip
 from trioagent.stores.in_memory import InMemoryMemory, InMemoryStore
-from trioagent.transcripts.format import StrPath, Transcript, siblings
+from trioagent.transcripts.format import StrPath, Transcript, TranscriptError, siblings
 from trioagent.transcripts.player import CUT_PATIENCE, Player, Tools
 from trioagent.transcripts.script import Turn
 from trioagent.transcripts.stand_in import StandIn
@@ -37,6 +41,7 @@ async def replay(
     tools: Tools = "recorded",
     deps: DepsT | None = None,
     memory: MemoryStore | None = None,
+    io: IO | None = None,
     on_event: Callable[[Event], object] | None = None,
 ) -> list[Reply[OutputT]]:
     """Send a transcript's messages, steering, answers and interrupts again; return each reply.
@@ -51,7 +56,9 @@ async def replay(
     others = map(Transcript.read, siblings(first.path) if agent else ())
     children = [each for each in others if each.session.startswith(f"{first.session}/")]
     player, numbers = Player([first, *children], tools), count(1)
-    host = _Host(player, on_event, asks=agent is not None)
+    if not player.scripts[0].turns:
+        raise TranscriptError(f"{first.path} has no turns to play.")
+    host = _Host(player, on_event, has_agent=agent is not None)
     if agent:
         played = agent.replace(hooks=[host, *agent.hooks], input=str)  # what was stored is valid
     else:
@@ -60,6 +67,8 @@ async def replay(
         providers=player,
         store=InMemoryStore(),
         memory=memory or InMemoryMemory(),
+        io=io or LocalIO(),
+        equip=equip if agent else lambda agent: ([], []),
         ids=lambda: f"session_{next(numbers)}",
         now=lambda: datetime.now(UTC),
         tracer=Tracer(),
@@ -81,11 +90,11 @@ class _Host:
     _turn: Turn
 
     def __init__(
-        self, player: Player, on_event: Callable[[Event], object] | None, *, asks: bool
+        self, player: Player, on_event: Callable[[Event], object] | None, *, has_agent: bool
     ) -> None:
         self._player = player
         self._on_event = on_event
-        self._asks = asks
+        self._has_agent = has_agent
         self._model = player.scripts[0].transcript.model
         self._last_call_done = trio.Event()
         player.at_cut = self._interrupt
@@ -93,6 +102,7 @@ class _Host:
     async def play(self, run: Run[Any, Any], turn: Turn) -> Reply[Any]:
         self._run, self._turn, self._rounds_begun = run, turn, 0
         self._unasked = turn.asked.copy()
+        self._outputs: dict[str, str] = {}
         last_batch = turn.rounds[-1].calls if turn.rounds else {}
         self._due = {id for id, call in last_batch.items() if not call.was_cut}
         self._last_call_done = trio.Event()
@@ -106,19 +116,44 @@ class _Host:
         except AgentError as error:
             failure = error
         reply = events.reply
-        where = f"Turn {turn.message.id} of {self._player.scripts[0].transcript.path}"
-        if turn.outcome in ("completed", "limit") and reply.outcome != turn.outcome:
-            cause = f" ({failure})" if failure else ""
-            self._player.differ(f"{where} ended as {reply.outcome}{cause}, not {turn.outcome}.")
+        where = f"turn {turn.message.id} of {self._player.scripts[0].transcript.path}"
+        if self._ends_by_itself:
+            now = failure.failure if failure else None
+            if (reply.outcome, type(now)) != (turn.outcome, type(turn.failure)):
+                old, new = (f" ({each.message})" if each else "" for each in (turn.failure, now))
+                self._player.differ(
+                    f"The {where} was {turn.outcome}{old}. Now it is {reply.outcome}{new}."
+                )
+            if self._rounds_begun >= len(turn.rounds):
+                # No later request of this turn carries these, so nothing else would compare them.
+                for id, call in last_batch.items():
+                    if call.end and not call.was_cut:
+                        what = f"The result of {call.call.name} in {where}"
+                        self._player.compare(what, call.end.result.text, self._outputs.get(id, ""))
+                self._player.compare(f"The reply in {where}", turn.text, reply.text)
         whole = reply.outcome != "interrupted" and self._rounds_begun >= len(turn.rounds)
-        for asked in self._unasked if self._asks and whole else ():
+        for asked in self._unasked if self._has_agent and whole else ():
             request = asked.opened.request
             if asked.opened.key == "confirm" and isinstance(request, ConfirmRequest):
-                self._player.differ(f"{where} asked before it ran {request.tool}. Now it did not.")
+                self._player.differ(
+                    f"The {where} asked before it ran {request.tool}. Now it did not."
+                )
         return reply
+
+    @property
+    def _ends_by_itself(self) -> bool:
+        """False if something outside the agent ended the turn; an interrupt acts that out."""
+        failure = self._turn.failure
+        if self._turn.outcome != "failed":
+            return self._turn.outcome in ("completed", "limit")
+        timed_out = isinstance(failure, LimitExceeded) and failure.limit == "seconds"
+        return (
+            self._has_agent and not timed_out and not isinstance(failure, StoreFailed | SessionBusy)
+        )
 
     def _see(self, event: Event) -> None:
         if isinstance(event, ToolDone):
+            self._outputs[event.id] = event.output
             self._due.discard(event.id)
             if not self._due:
                 self._last_call_done.set()
@@ -137,7 +172,7 @@ class _Host:
                 self._model = turn.rounds[number].model
                 self._run.set_model(self._model)
             await self._steer_before_round(number + 1)
-        elif turn.outcome not in ("completed", "limit"):
+        elif not self._ends_by_itself:
             await self._interrupt()
 
     async def answer(self, request: Request, can_suspend: bool) -> RequestAnswered:
@@ -161,7 +196,9 @@ class _Host:
 
     async def _interrupt(self) -> None:
         """Interrupt once all that had finished by then has finished again."""
-        if self._due:
+        if self._ends_by_itself:
+            await trio.sleep(CUT_PATIENCE)  # its failure should come first
+        elif self._due:
             with trio.move_on_after(CUT_PATIENCE):
                 await self._last_call_done.wait()
         self._run.interrupt()

@@ -11,7 +11,7 @@ from trioagent.schema.events import Request
 from trioagent.schema.failures import Failure, TurnInterrupted
 from trioagent.schema.messages import Message, ModelResponse, Outcome, ToolCall, ToolSpec
 from trioagent.transcripts.format import Streamed, Transcript
-from trioagent.transcripts.matching import Block, Renderer
+from trioagent.transcripts.matching import Block, Renderer, masked
 
 
 @dataclass(eq=False)
@@ -32,7 +32,9 @@ class Asked:
 
     def is_about(self, request: Request) -> bool:
         ours = self.opened.request
-        return replace(ours, id=request.id, turn=request.turn) == request
+        return masked(repr(replace(ours, id=request.id, turn=request.turn))) == masked(
+            repr(request)
+        )
 
 
 @dataclass(eq=False)
@@ -58,6 +60,8 @@ class Turn:
     steering: list[tuple[int, Message]] = field(default_factory=list)  # by the round that took it
     asked: list[Asked] = field(default_factory=list)
     outcome: Outcome | None = None
+    failure: Failure | None = None
+    text: str = ""
 
 
 class Script:
@@ -77,6 +81,8 @@ class Script:
                 queued = state.inbox.get(getattr(entry, "turn", None) or getattr(entry, "id", ""))
                 state.apply(entry)
                 self._take(entry, queued)
+                if state.turn:
+                    self.turns[-1].text = state.turn.text
         self.user = state.created.user if state.created else None
 
     @property
@@ -121,7 +127,7 @@ class Script:
             case records.TurnSuspended():
                 turn.outcome = "suspended"
             case records.TurnEnded():
-                turn.outcome = record.outcome
+                turn.outcome, turn.failure = record.outcome, record.failure
 
     def _round(self) -> Round:
         state = self._state

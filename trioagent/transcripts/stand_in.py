@@ -89,6 +89,6 @@ def _stub(spec: ToolSpec) -> Tool:
         raise AssertionError("a stand-in's results all come from the recording")
 
     schema = {"type": "object"}  # the real tool has judged the arguments already
-    stub = tool(never_run, spec.name, schema=schema, parallel=True)
-    stub.spec = spec
+    stub = tool(never_run, schema=schema, parallel=True)
+    stub.name, stub.spec = spec.name, spec
     return stub

@@ -45,7 +45,7 @@ class SQLiteStore(SessionStore):
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = Path(os.path.expanduser(path)).resolve()
         self._writer = Worker(self.path, "BEGIN IMMEDIATE")
         self._reader = Worker(self.path, "BEGIN")
         self._users = 0

@@ -1,0 +1,40 @@
+"""The `IO` service: all that tools may do to files and processes. A host can replace it.
+
+Paths are as a model writes them: relative to the workspace, or absolute. File methods fail by
+raising `AgentError` with `FileIOFailed`, and `run` with `ShellFailed`.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Literal, NamedTuple, Protocol
+
+
+class FileInfo(NamedTuple):
+    path: str  # relative to the workspace, with forward slashes; "." for the workspace itself
+    kind: Literal["file", "folder", "link", "other", "missing"]
+    size: int = 0
+
+
+OnOutput = Callable[[Literal["stdout", "stderr"], bytes], Awaitable[None]]
+
+
+class IO(Protocol):
+    async def stat(self, path: str) -> FileInfo:
+        """What is at a path once its links are resolved. Fails if that is outside the workspace."""
+
+    async def read(self, path: str, offset: int, size: int) -> bytes:
+        """Up to `size` bytes of a regular file; fewer only at its end."""
+
+    async def write(self, changes: Mapping[str, bytes | None]) -> None:
+        """Replace, create or (with None) delete files: all of them, or none.
+
+        Once it has begun to change anything, it is not cancelled.
+        """
+
+    async def list(self, path: str) -> list[FileInfo]:
+        """A folder's entries, by name. Links are reported as links, and not followed."""
+
+    async def run(self, command: str, on_output: OnOutput) -> int:
+        """Run a bash command in the workspace, and return its exit code.
+
+        However this ends, the command's process group is gone.
+        """

@@ -1,0 +1,146 @@
+"""Memory as Markdown files that a person can edit.
+
+Each list item, or other line of text, is an entry. Headings and whatever else a person adds stay as
+they are: a change locks the folder, reads the file again, and replaces it atomically.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import trio
+
+from trioagent.documents import Document, decode
+from trioagent.engine.errors import AgentError
+from trioagent.schema.failures import MemoryFailed
+
+MAX_FILE_BYTES = 1024 * 1024
+LOCK_TIMEOUT = 10.0
+
+# A line that is no heading, rule or comment, with the indented lines that carry it on.
+_ENTRY = re.compile(
+    r"^(?![ \t]*(?:#{1,6}\s|<!--|-{3,}\s*$))[ \t]*(?:[-*+][ \t]+|\d+[.)][ \t]+)?"
+    r"(\S.*(?:\n[ \t]+(?![-*+]\s)\S.*)*)\n?",
+    re.MULTILINE,
+)
+
+
+class _Entry(NamedTuple):
+    text: str
+    start: int
+    end: int
+
+
+class FileMemory:
+    """A `MemoryStore`. `path` is for runs with no user; users get files in a folder beside it."""
+
+    def __init__(self, path: str | os.PathLike[str], *, max_entry_length: int = 500) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._max_entry_length = max_entry_length
+
+    def path_for(self, user: str | None) -> Path:
+        if user is None:
+            return self.path
+        readable = re.sub(r"[^\w@-]", "_", user, flags=re.ASCII)[:40]
+        digest = hashlib.sha256(user.encode()).hexdigest()[:16]  # so that no two users share a file
+        return self.path.with_name(f"{self.path.stem}.users") / f"{readable}-{digest}.md"
+
+    async def entries(self, user: str | None) -> list[str]:
+        path = self.path_for(user)
+        try:
+            document = await trio.to_thread.run_sync(_read, path)
+        except (OSError, ValueError) as error:
+            raise _failed(path, "read", error) from error
+        return [each.text for each in _entries(document.text)]
+
+    async def remember(self, user: str | None, entry: str) -> bool:
+        entry = " ".join(entry.split())
+        if not 0 < len(entry) <= self._max_entry_length:
+            message = (
+                f"An entry has 1 to {self._max_entry_length} characters; this has {len(entry)}."
+            )
+            raise AgentError(MemoryFailed(message, "remember"))
+
+        def add(document: Document) -> str:
+            text, newline = document.text, document.newline
+            if any(each.text.casefold() == entry.casefold() for each in _entries(text)):
+                return text
+            gap = "" if text[-1:] in ("", "\n", "\r") else newline
+            return f"{text}{gap}- {entry}{newline}"
+
+        return await _change(self.path_for(user), "remember", add)
+
+    async def forget(self, user: str | None, entry: str) -> bool:
+        def remove(document: Document) -> str:
+            text = document.text
+            for each in reversed(_entries(text)):
+                if each.text == entry:
+                    text = text[: each.start] + text[each.end :]
+            return text
+
+        return await _change(self.path_for(user), "forget", remove)
+
+
+def _entries(text: str) -> list[_Entry]:
+    same_length = re.sub(r"\r(?!\n)", "\n", text)
+    found = (_Entry(" ".join(m[1].split()), *m.span()) for m in _ENTRY.finditer(same_length))
+    return [each for each in found if each.text not in ("-", "*", "+")]
+
+
+def _read(path: Path) -> Document:
+    if not path.exists():
+        return decode(b"")
+    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it must be a file of at most {MAX_FILE_BYTES >> 20} MiB")
+    return decode(path.read_bytes())
+
+
+async def _change(path: Path, op: str, edit: Callable[[Document], str]) -> bool:
+    try:
+        with trio.fail_after(LOCK_TIMEOUT):
+            while True:
+                changed = await trio.to_thread.run_sync(_try_change, path, edit)
+                if changed is not None:
+                    return changed
+                await trio.sleep(0.01)
+    except trio.TooSlowError:
+        raise _failed(path, op, ValueError("another process keeps it locked")) from None
+    except (OSError, ValueError) as error:
+        raise _failed(path, op, error) from error
+
+
+def _try_change(link: Path, edit: Callable[[Document], str]) -> bool | None:
+    """Whether the file changed; None if it is locked."""
+    path = link.resolve()
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)  # the file itself is replaced, so cannot hold a lock
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        document = _read(path)
+        if (text := edit(document)) == document.text:
+            return False
+        data = document.encode(text)
+        if len(data) > MAX_FILE_BYTES:
+            raise ValueError("it is full; forget something first")
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".memory-") as scratch:
+            with (draft := Path(scratch, "draft")).open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.chmod(path.stat().st_mode if path.exists() else 0o600)
+            draft.replace(path)
+        return True
+    except BlockingIOError:
+        return None
+    finally:
+        os.close(folder)
+
+
+def _failed(path: Path, op: str, error: Exception) -> AgentError:
+    problem = error.strerror if isinstance(error, OSError) else error
+    return AgentError(MemoryFailed(f"The memory file {path} cannot be used: {problem}.", op))

@@ -1,0 +1,38 @@
+"""The toolbox. These are ordinary tools: the engine knows none of them by name."""
+
+from trioagent.engine.tool import Tool
+from trioagent.tools.control import ask_user, complete_task
+from trioagent.tools.files import edit_file, read_file, write_file
+from trioagent.tools.loading import load_tools
+from trioagent.tools.memory import forget, remember
+from trioagent.tools.patch import patch_file
+from trioagent.tools.search import glob, grep, list_dir
+from trioagent.tools.shell import bash
+from trioagent.tools.subagents import as_tool, spawn
+
+__all__ = [
+    "as_tool",
+    "ask_user",
+    "bash",
+    "builtin_tools",
+    "complete_task",
+    "edit_file",
+    "forget",
+    "glob",
+    "grep",
+    "list_dir",
+    "load_tools",
+    "patch_file",
+    "read_file",
+    "remember",
+    "spawn",
+    "write_file",
+]
+
+
+def builtin_tools() -> list[Tool]:
+    """Files, search, the shell, control and memory. Those that write or run commands ask first."""
+    return [
+        *(read_file, list_dir, glob, grep, write_file, edit_file, patch_file, bash),
+        *(ask_user, complete_task, remember, forget),
+    ]

@@ -1,0 +1,21 @@
+"""Tools that steer the turn itself."""
+
+from trioagent.engine.context import ToolContext
+from trioagent.engine.tool import tool
+
+
+@tool(resumable=True)
+async def ask_user(ctx: ToolContext, question: str) -> str:
+    """Ask the user a question, and wait for the answer. Ask only what you cannot find out."""
+    return await ctx.ask(question)
+
+
+@tool(idempotent=True)
+async def complete_task(ctx: ToolContext, summary: str) -> str:
+    """Say that the task is finished. This ends your turn.
+
+    Args:
+        summary: What was done. It is your reply to the user.
+    """
+    ctx.end_turn(summary)
+    return "The task is complete."

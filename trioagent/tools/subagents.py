@@ -1,0 +1,59 @@
+"""Tools that hand work to a child run."""
+
+import inspect
+import re
+from typing import Any
+
+from trioagent.engine.agent import Agent
+from trioagent.engine.context import ToolContext
+from trioagent.engine.tool import Tool, tool
+from trioagent.schema.messages import Message
+
+
+def as_tool(
+    agent: Agent[Any, Any], *, name: str | None = None, description: str | None = None
+) -> Tool[Any]:
+    """A tool that gives `agent` one task, of its input type, and returns its output.
+
+    Calls run in parallel only if all of the agent's own tools do.
+    """
+
+    async def delegate(ctx: ToolContext, task: Any) -> object:
+        return await _delegate(ctx, agent, task)
+
+    delegate.__annotations__["task"] = agent.input
+    about = (
+        inspect.cleandoc(agent.system).partition("\n")[0] if isinstance(agent.system, str) else ""
+    )
+    default = f"Give a task to the agent {agent.name}, which sees nothing of this conversation."
+    return tool(
+        delegate,
+        name or re.sub(r"[^\w-]", "_", agent.name, flags=re.ASCII),
+        description=description
+        or default + f" Its instructions begin: {about[:200]}" * bool(about),
+        parallel=all(each.parallel for each in agent.tools),
+        resumable=True,
+    )
+
+
+@tool(resumable=True)
+async def spawn(ctx: ToolContext, task: str) -> object:
+    """Give a task to a fresh copy of yourself, and get only its answer back.
+
+    Use it for a self-contained job whose details you do not need.
+
+    Args:
+        task: All that it needs to know: it sees nothing of this conversation.
+    """
+    copy = ctx.agent.replace(
+        name="subagent", model=ctx.model, tools=ctx.tools, input=str, output=str
+    )
+    return await _delegate(ctx, copy, task)
+
+
+async def _delegate(ctx: ToolContext, agent: Agent[Any, Any], task: object) -> object:
+    async with ctx.open_child(agent) as child:
+        reply = await child.turn(Message(task, id="task"))  # with an id, a re-entry resumes it
+    if reply.outcome == "limit":
+        return f"[It stopped at a limit, so this may be incomplete.]\n{reply.text}"
+    return reply.output
