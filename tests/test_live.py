@@ -6,6 +6,7 @@ import pytest
 
 import trioagent as ta
 from tests.support.runs import collect, only, until
+from trioagent.hooks import standard_hooks
 
 pytestmark = pytest.mark.live
 
@@ -49,3 +50,17 @@ async def test_an_overflow_is_told_apart(prefix):
     with pytest.raises(ta.AgentError) as caught:
         await ta.run_once(ta.Agent(live_model(prefix)), "word " * 5000)
     assert caught.value.failure.kind == "overflow"
+
+
+async def test_a_conversation_runs_well_past_the_window():
+    model = ta.Model(
+        "openai-chat:smollm2", base_url=f"{URL}/v1", max_tokens=30, context_window=4096
+    )
+    notes = " ".join(f"Lighthouse {n} stands on a rock and has a red door." for n in range(60))
+    async with (
+        ta.open_run(ta.Agent(model, hooks=standard_hooks())) as run,
+        run.events(ta.Compacted) as events,
+    ):
+        for n in range(10):
+            assert (await run.turn(f"Note {n}: {notes} Say OK.")).outcome in ("completed", "limit")
+    assert len([event async for event in events]) >= 2

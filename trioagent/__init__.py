@@ -7,7 +7,7 @@ from trioagent.engine.errors import AgentError
 from trioagent.engine.forms import Emit
 from trioagent.engine.hooks import Allow, Ask, Deny, Hook, Rewrite
 from trioagent.engine.io import IO, FileInfo
-from trioagent.engine.limits import Limits
+from trioagent.engine.limits import Budget, Limits
 from trioagent.engine.model import Model, ModelRequest, Price
 from trioagent.engine.run import Run
 from trioagent.engine.services import MemoryStore, OnDelta, Provider, Services, Store
@@ -63,6 +63,7 @@ __all__ = [
     "Ask",
     "AskRequest",
     "Attachment",
+    "Budget",
     "Busy",
     "Compacted",
     "ConfirmRequest",

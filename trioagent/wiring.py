@@ -13,6 +13,7 @@ from typing_extensions import TypedDict, TypeVar
 from trioagent.engine.agent import Agent
 from trioagent.engine.core import Options
 from trioagent.engine.io import IO
+from trioagent.engine.limits import Budget
 from trioagent.engine.opening import start_run
 from trioagent.engine.requests import Askers, AskUser, Confirm
 from trioagent.engine.run import Run
@@ -47,6 +48,7 @@ async def open_services(
     io: IO | None = None,
     provider: Provider | None = None,
     providers: Mapping[str, Provider] | None = None,
+    budget: Budget | None = None,
     record: str | os.PathLike[str] | None = None,
     ids: Callable[[], str] = _random_id,
     now: Callable[[], datetime] = _wall_clock,
@@ -61,6 +63,7 @@ async def open_services(
         io: Files and the shell, for tools. By default, this machine's, in the current folder.
         provider: Serves every model, in place of the built-in providers.
         providers: Serve the models with these prefixes.
+        budget: Caps the tokens or the cost of all the runs together.
         record: The file for the first session's transcript. Those of others go beside it.
         ids: Names new sessions.
         now: Dates records.
@@ -78,6 +81,7 @@ async def open_services(
             memory=InMemoryMemory() if memory is None else memory,
             io=LocalIO() if io is None else io,
             equip=equip,
+            budget=budget or Budget(),
             ids=ids,
             now=now,
             tracer=tracer,

@@ -3,7 +3,8 @@
 import trio
 
 from tests.support.runs import echo
-from trioagent import Agent, Limits, Message, StreamChunk, ToolContext, tool
+from trioagent import Agent, Limits, Message, Model, StreamChunk, ToolContext, tool
+from trioagent.hooks import Reflection, standard_hooks
 from trioagent.testing import Scenario, Steer, call
 from trioagent.tools import ask_user, complete_task, remember, spawn
 
@@ -63,8 +64,24 @@ def scenario(script, messages=("go",), agent=None, **options):
 DEV, PROD, FORBIDDEN = (call("deploy", env=env) for env in ("dev", "prod", "forbidden"))
 ECHO = call("echo", text="x")
 
+
+def talkative(request):
+    if not request.session.endswith("sweep"):  # the summariser, or the reviewer
+        return "Noted."
+    return "Done." if "<summary" in str(request.history) else ["x" * 600, ECHO]
+
+
 # Swept by the slow tests.
 MORE_SCENARIOS = {
+    "compaction and reflection": Scenario(
+        Agent(
+            Model("m", context_window=700),
+            tools=[echo],
+            hooks=[*standard_hooks(), Reflection(every=1)],
+        ),
+        talkative,
+        ["go"],
+    ),
     "a subagent that remembers": Scenario(
         Agent("m", tools=[spawn, remember, complete_task]),
         [

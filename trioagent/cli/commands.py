@@ -56,6 +56,12 @@ def agent_options(command: F) -> F:
         click.option(
             "--memory", metavar="FILE", help="The memory file. By default, one in your data folder."
         ),
+        click.option(
+            "--reflect",
+            metavar="N",
+            type=click.IntRange(0),
+            help="After every Nth turn, keep what is worth remembering.",
+        ),
         db_option,
         click.option("--session", metavar="ID", help="Create this session, or carry it on."),
         click.option(

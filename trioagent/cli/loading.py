@@ -15,7 +15,7 @@ import click
 from trioagent import Agent, Model, ModelResponse, Run, open_run, open_services
 from trioagent.cli.terminal import plain, remark
 from trioagent.cli.toolbox import OwnTools, data_folder, find_skills
-from trioagent.hooks import Permissions
+from trioagent.hooks import Permissions, Reflection, standard_hooks
 from trioagent.local import LocalIO
 from trioagent.stores import FileMemory, SessionStore, SQLiteStore
 from trioagent.tools import builtin_tools, spawn
@@ -63,6 +63,7 @@ class Setup:
     tools: Sequence[str] = ()
     mcp: Sequence[str] = ()
     memory: str | None = None
+    reflect: int | None = None
 
     @cached_property
     def own_tools(self) -> OwnTools:
@@ -73,7 +74,13 @@ class Setup:
             agent = import_agent(self.agent)
         elif name := self.model or os.environ.get("TRIOAGENT_MODEL", "").strip():
             skills = find_skills(Path(self.workspace).expanduser())
-            agent = Agent(name, system=PERSONA, tools=[*builtin_tools(), spawn], skills=skills)
+            agent = Agent(
+                name,
+                system=PERSONA,
+                tools=[*builtin_tools(), spawn],
+                skills=skills,
+                hooks=standard_hooks(self.workspace),
+            )
         else:
             raise BadSetup(NO_MODEL)
         model = agent.model
@@ -84,8 +91,9 @@ class Setup:
             model = dataclasses.replace(model, id=chosen.id, price=None) if same_service else chosen
         if self.base_url:
             model = dataclasses.replace(model, base_url=self.base_url)
+        reflection = [Reflection(every=self.reflect)] if self.reflect else []
         rules = Permissions(self.allow, self.deny, yes=self.yes)
-        return agent.replace(model=model, hooks=[*agent.hooks, rules])
+        return agent.replace(model=model, hooks=[*agent.hooks, *reflection, rules])
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Run[Any, Any]]:

@@ -30,6 +30,10 @@ class Printer:
                 remark(f"[{name}: {output[:200]}]")
             case trioagent.Retrying(failure=failure, delay=delay):
                 remark(f"[trying again in {delay:.0f} s: {explain(failure)}]")
+            case trioagent.Compacted(tokens_before=before, tokens_after=after):
+                remark(f"[compacted from about {before:,} tokens to {after:,}]")
+            case trioagent.LoopWarning(message=message):
+                remark(f"[the model was warned: {message}]")
             case trioagent.TaskComplete(summary=summary):
                 self._say(f"{summary}\n")
             case trioagent.TurnEnd(outcome="limit"):

@@ -12,10 +12,11 @@ from typing_extensions import TypeVar
 
 from trioagent.engine.errors import AgentError
 from trioagent.engine.shapes import to_builtins, to_text
+from trioagent.engine.state import compacted
 from trioagent.schema.base import well_formed
 from trioagent.schema.events import AskRequest, Compacted, LoopWarning, Memory, ToolProgress
 from trioagent.schema.failures import PermissionDenied
-from trioagent.schema.records import LastRoundCalled, Note, Reminded
+from trioagent.schema.records import HistoryCompacted, LastRoundCalled, Note, Reminded
 
 if TYPE_CHECKING:
     from trioagent.engine.agent import Agent
@@ -86,6 +87,27 @@ class RunContext(Generic[DepsT_co]):
         turn = self._core.state.turn
         return turn.id if turn else None
 
+    @property
+    def rounds(self) -> int:
+        """How many rounds the open turn has had."""
+        turn = self._core.state.turn
+        return turn.spend.rounds if turn else 0
+
+    @property
+    def system(self) -> str:
+        """The system prompt, as it was last built."""
+        return self._core.state.system
+
+    @property
+    def parent(self) -> str | None:
+        """In a child run, the session of the run that opened it."""
+        parent = self._core.options.parent
+        return parent.core.session if parent else None
+
+    def limits_used(self) -> dict[str, float]:
+        """The share that is spent of each limit on the open turn, by its name in `Limits`."""
+        return self._core.limits_used() if self._core.state.turn else {}
+
     def state(self, owner: object, initial: Callable[[], T]) -> T:
         """What `owner`, usually a hook's `self`, keeps for this run. Made on first use."""
         kept = self._core.hook_state
@@ -113,6 +135,18 @@ class RunContext(Generic[DepsT_co]):
         """Put a reminder at the end of the next request."""
         await trio.lowlevel.checkpoint()
         await self._core.journal.write(Reminded(well_formed(text)))
+
+    async def edit_history(self, edit: HistoryCompacted) -> None:
+        """Change the model's view, from `before_model`, `compact` or `on_model_failure`.
+
+        Raises `ValueError` for an edit that would part a call from its result.
+        """
+        await trio.lowlevel.checkpoint()
+        state = self._core.state
+        if state.turn and state.turn.batch:
+            raise ValueError("The history cannot be edited while calls are running.")
+        compacted(state.history, edit)
+        await self._core.journal.write(edit)
 
     async def last_round(self, reason: str) -> None:
         """Make the turn's next round its last, with tools off. The outcome is `limit`."""

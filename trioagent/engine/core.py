@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import trio
 
 from trioagent.engine.agent import Agent
 from trioagent.engine.bus import Bus
@@ -13,7 +14,7 @@ from trioagent.engine.context import OpenChild, RunContext
 from trioagent.engine.errors import AgentError
 from trioagent.engine.hooks import Hooks
 from trioagent.engine.journal import Journal
-from trioagent.engine.limits import Budget
+from trioagent.engine.limits import Allowance
 from trioagent.engine.model import Model
 from trioagent.engine.requests import Askers, Requests
 from trioagent.engine.services import Append, Services
@@ -70,8 +71,8 @@ class Core:
         extra_tools, extra_hooks = services.equip(agent)
         self.hooks: Hooks = Hooks([*agent.hooks, *extra_hooks])
         if options.parent and options.parent.call:  # a child may not do what its parent may not
-            own, inherited = self.hooks["before_tool"], options.parent.core.hooks["before_tool"]
-            own += [each for each in inherited if each not in own]
+            mine, inherited = self.hooks["before_tool"], options.parent.core.hooks["before_tool"]
+            mine += [each for each in inherited if each not in mine]
         self.journal = Journal(state, append, services)
         parent = options.parent
         forwarded = parent.core.bus if parent and parent.call else None
@@ -87,15 +88,19 @@ class Core:
         self.prompt: str | None = None  # `system`, as the hooks have built it
         self.prompt_is_stale = False
         self.tools: dict[str, Tool[Any]] = {}
-        self.set_tools([*agent.tools, *extra_tools])
+        offered = (each for hook in agent.hooks for each in getattr(hook, "tools", ()))
+        own = {each.name for each in agent.tools}
+        self.set_tools([*agent.tools, *(t for t in [*offered, *extra_tools] if t.name not in own)])
+        self.compaction_asked: str | None = None  # its instructions
+        self.turn_began = 0.0
 
     def set_model(self, model: Model) -> None:
         self.services.providers.check(model, needs_cost=self._has_cost_limit())
         self.model = model
 
     def _has_cost_limit(self) -> bool:
-        parent = self.options.parent
-        return self.agent.limits.cost is not None or bool(parent and parent.core._has_cost_limit())
+        parent, caps = self.options.parent, (self.agent.limits.cost, self.services.budget.cost)
+        return any(caps) or bool(parent and parent.core._has_cost_limit())
 
     def set_tools(self, tools: list[Tool[Any]]) -> None:
         table = by_name(tools)
@@ -105,11 +110,31 @@ class Core:
                     pass
         self.tools = table  # a new dict: the running round keeps the old one
 
-    def budgets(self) -> list[Budget]:
-        """The open turn's budget, and those of the turns whose tools opened this run."""
+    def allowances(self) -> list[Allowance]:
+        """The open turn's limits, and those of the turns whose tools opened this run."""
         parent = self.options.parent
-        inherited = parent.core.budgets() if parent and parent.call else []
+        inherited = parent.core.allowances() if parent and parent.call else []
         return [(self.agent.limits, self.state.open_turn.spend), *inherited]
+
+    def limits_used(self) -> dict[str, float]:
+        shares = self.services.budget.used()
+        if seconds := self.agent.limits.seconds:
+            shares["seconds"] = (trio.current_time() - self.turn_began) / seconds
+        for limits, spend in self.allowances():
+            for name, limit, spent in (
+                ("rounds", limits.rounds, spend.rounds),
+                ("tool_calls", limits.tool_calls, spend.tool_calls),
+                ("tokens", limits.tokens, spend.usage.total_tokens),
+                ("cost", limits.cost, spend.usage.cost or 0),
+            ):
+                if limit:
+                    shares[name] = max(shares.get(name, 0), spent / limit)
+        return shares
+
+    async def compact_if_asked(self) -> None:
+        instructions, self.compaction_asked = self.compaction_asked, None
+        for method in self.hooks["compact"] if instructions is not None else ():
+            await method(self.context, instructions)
 
     def admit_child(self, session: str, depth: int = 1) -> None:
         """Count a tool's child run against this turn and its ancestors', or raise."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from trioagent.engine.limits import Budget
+from trioagent.engine.limits import Allowance
 from trioagent.engine.state import State, TurnState
 from trioagent.schema.failures import Failure, LimitExceeded, OutputInvalid
 from trioagent.schema.messages import Outcome
@@ -50,20 +50,20 @@ Form = Think | Invoke | Emit | Refresh | Done
 
 
 def next_form(
-    state: State, budgets: Sequence[Budget], output_problem: Callable[[str], str | None]
+    state: State, allowances: Sequence[Allowance], output_problem: Callable[[str], str | None]
 ) -> Form:
-    """The open turn's next step, within its own budget and those of its ancestors."""
+    """The open turn's next step, within its own limits and those of its ancestors."""
     turn = state.open_turn
     if turn.hook_answer is not None:
         return Done("completed") if turn.answered else Emit(turn.hook_answer)
     if turn.message.role == "system":
         return Done("completed") if turn.answered else Refresh()
-    if failure := _overspent(budgets):
+    if failure := _overspent(allowances):
         return Done("failed", failure)
     if any(call.suspended for call in turn.batch.values()):
         return Done("suspended")
     if turn.batch:
-        return _invoke(turn, budgets)
+        return _invoke(turn, allowances)
     if turn.exhausted:
         return Done("limit")
 
@@ -75,13 +75,13 @@ def next_form(
         if turn.repairs >= MAX_REPAIRS:
             message = f"The model's output is invalid after {MAX_REPAIRS} repairs: {problem}"
             return Done("failed", OutputInvalid(message, turn.text))
-    return Think(problem, None if turn.last_round else _limit_reached(budgets))
+    return Think(problem, None if turn.last_round else _limit_reached(allowances))
 
 
-def _invoke(turn: TurnState, budgets: Sequence[Budget]) -> Invoke:
+def _invoke(turn: TurnState, allowances: Sequence[Allowance]) -> Invoke:
     # A response's calls are all counted when it arrives, so the excess is the batch's tail.
     excess = len(turn.batch) if turn.tools_off else 0
-    for limits, spend in budgets:
+    for limits, spend in allowances:
         if limits.tool_calls is not None:
             excess = max(excess, spend.tool_calls - limits.tool_calls)
     form = Invoke([], [])
@@ -92,8 +92,8 @@ def _invoke(turn: TurnState, budgets: Sequence[Budget]) -> Invoke:
     return form
 
 
-def _limit_reached(budgets: Sequence[Budget]) -> str | None:
-    for limits, spend in budgets:
+def _limit_reached(allowances: Sequence[Allowance]) -> str | None:
+    for limits, spend in allowances:
         for unit, limit, spent in (
             ("rounds", limits.rounds, spend.rounds),
             ("tool calls", limits.tool_calls, spend.tool_calls),
@@ -104,8 +104,8 @@ def _limit_reached(budgets: Sequence[Budget]) -> str | None:
     return None
 
 
-def _overspent(budgets: Sequence[Budget]) -> LimitExceeded | None:
-    for limits, spend in budgets:
+def _overspent(allowances: Sequence[Allowance]) -> LimitExceeded | None:
+    for limits, spend in allowances:
         if limits.cost is None:
             continue
         cost = spend.usage.cost

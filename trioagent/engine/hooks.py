@@ -43,7 +43,8 @@ Verdict = Allow | Deny | Ask | Rewrite
 class Hook(Protocol):
     """A hook is any object with some of these methods, each sync or async.
 
-    Runs share it, so it keeps what it learns in `ctx.state`. If `before_tool` raises, the call
+    It may bring tools, in a `tools` attribute. Runs share it,
+    so it keeps what it learns in `ctx.state`. If `before_tool` raises, the call
     is blocked; if `after_turn` raises, that is logged; anywhere else, the turn fails.
     """
 
@@ -57,6 +58,10 @@ class Hook(Protocol):
 
     async def before_model(self, ctx: RunContext[Any]) -> None:
         """Called before each request is built."""
+        return
+
+    async def compact(self, ctx: RunContext[Any], instructions: str) -> None:
+        """Shrink the history with `ctx.edit_history`: the host has called `run.compact`."""
         return
 
     async def on_model_failure(self, ctx: RunContext[Any], failure: Failure) -> bool:

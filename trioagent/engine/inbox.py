@@ -39,6 +39,7 @@ class Inbox:
         self.running: Turn | None = None
         self.ended = trio.Event()
         self._scope = trio.CancelScope()
+        self._resting = trio.CancelScope()
         self._door = trio.StrictFIFOLock()  # held while a message is being accepted
         self._wake = trio.Event()
         self._idle = trio.Event()
@@ -60,6 +61,10 @@ class Inbox:
     @property
     def is_open(self) -> bool:
         return self._closed is None
+
+    @property
+    def is_idle(self) -> bool:
+        return self._idle.is_set()
 
     @property
     def running_ticket(self) -> Ticket | None:
@@ -137,7 +142,10 @@ class Inbox:
             await self._idle.wait()
             async with self._door:
                 if self._idle.is_set():
-                    yield
+                    with trio.CancelScope() as self._resting:  # the run's end must not wait for it
+                        yield
+                    if self._resting.cancelled_caught:
+                        self.check_open()
                     return
 
     def nudge(self) -> None:
@@ -269,6 +277,7 @@ class Inbox:
 
     async def _shut_down(self) -> None:
         core, state = self._core, self._state
+        self._resting.cancel()
         try:
             async with self._door:
                 await core.requests.record_signals()

@@ -43,4 +43,24 @@ class Spend:
         self.tool_calls += tool_calls
 
 
-Budget = tuple[Limits, Spend]
+Allowance = tuple[Limits, Spend]
+
+
+@dataclass(kw_only=True, eq=False)
+class Budget:
+    """A cap on all the runs that share some services. Once it is spent, no model call starts."""
+
+    tokens: int | None = None
+    cost: float | None = None
+    spent: Usage = field(default_factory=Usage)
+
+    def __post_init__(self) -> None:
+        Limits(tokens=self.tokens, cost=self.cost)  # the same checks
+
+    def used(self) -> dict[str, float]:
+        """The share of each cap that is spent. A cost that cannot be known counts as all of it."""
+        tokens, cost = self.spent.total_tokens, self.spent.cost
+        shares = {"tokens": tokens / self.tokens} if self.tokens else {}
+        if self.cost:
+            shares["cost"] = float(bool(tokens)) if cost is None else cost / self.cost
+        return shares

@@ -15,7 +15,7 @@ from trioagent.engine.tracing import Attributes, add_usage
 from trioagent.schema import records
 from trioagent.schema.base import scrubbed, well_formed
 from trioagent.schema.events import Delta, Retrying, StreamChunk, StreamDone, SystemRefreshed
-from trioagent.schema.failures import ProviderFailed
+from trioagent.schema.failures import LimitExceeded, ProviderFailed
 from trioagent.schema.messages import ModelResponse, Part, Text, ToolCall, Usage
 
 MAX_HOOK_RETRIES = 3
@@ -87,8 +87,13 @@ class Rounds:
 
     async def _prepare(self) -> ModelRequest:
         core, state = self._core, self._core.state
-        if core.prompt is None or core.prompt_is_stale:
+        for name, used in core.services.budget.used().items():
+            if used >= 1:
+                raise AgentError(LimitExceeded(f"The shared budget of {name} is spent.", name))
+        # A turn that is resumed goes on with the prompt that it had.
+        if core.prompt_is_stale or (core.prompt is None and not state.open_turn.spend.rounds):
             await self.refresh()
+        await core.compact_if_asked()
         for method in core.hooks["before_model"]:
             await method(core.context)
 
@@ -135,6 +140,7 @@ class Rounds:
             core.bus.publish(StreamChunk(response.text, turn=self._turn))
         self._shown = []
         core.log("LLM_OUTPUT", response)
+        core.services.budget.spent += response.usage or Usage()
         await core.charge_ancestors(response.usage or Usage(), 1, len(response.calls))
         # Whatever follows from the response starts with a write, which stores it too.
         await core.journal.add(records.ModelResponded(response))

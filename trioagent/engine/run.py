@@ -20,10 +20,10 @@ from trioagent.engine.model import Model, as_model
 from trioagent.engine.tasks import TaskTree, is_beneath, tree_of
 from trioagent.engine.tickets import Ticket, TurnEvents
 from trioagent.engine.tool import Tool
-from trioagent.schema.base import scrubbed
+from trioagent.schema.base import scrubbed, well_formed
 from trioagent.schema.events import AskRequest, ConfirmRequest, Event, Lagged, Reply, Request
 from trioagent.schema.messages import HistoryItem, ToolCall, Usage
-from trioagent.schema.records import HistoryCleared, RequestAnswered
+from trioagent.schema.records import CompactionAsked, HistoryCleared, RequestAnswered
 
 DepsT = TypeVar("DepsT", default=None)
 OutputT = TypeVar("OutputT", default=str)
@@ -275,6 +275,27 @@ class Run(Generic[DepsT, OutputT]):
                     raise RuntimeError("A turn is open: resume() or interrupt() it, then clear().")
                 if self._core.state.history:
                     await self._core.journal.write(HistoryCleared())
+
+    async def compact(self, instructions: str = "") -> None:
+        """Have the agent's hooks shrink the history: now if the run is idle, or else before its
+        next round. If this is cancelled, the history is as it was."""
+        core = self._core
+        if not core.hooks["compact"]:
+            raise RuntimeError("The agent cannot compact: give it hooks=standard_hooks().")
+        with self._span("compact"):
+            await trio.lowlevel.checkpoint()
+            self._inbox.check_open()
+            if not core.state.history:
+                return
+            asked = CompactionAsked(well_formed(instructions))
+            if core.state.turn or not self._inbox.is_idle:
+                await core.journal.add(asked)
+                core.compaction_asked = asked.instructions
+                return
+            async with self._inbox.at_rest():
+                await core.journal.add(asked)
+                core.compaction_asked = asked.instructions
+                await core.compact_if_asked()
 
     # Views
 

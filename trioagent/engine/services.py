@@ -2,13 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol
 
 from trioagent.engine.agent import Agent
 from trioagent.engine.context import ToolContext
 from trioagent.engine.io import IO
+from trioagent.engine.limits import Budget
 from trioagent.engine.model import Model, ModelRequest
 from trioagent.engine.tool import Tool
 from trioagent.engine.tracing import Tracer
@@ -79,4 +80,5 @@ class Services:
     now: Callable[[], datetime]  # dates a record; waits and deadlines use Trio's clock
     tracer: Tracer
     equip: Equip
+    budget: Budget = field(default_factory=Budget)
     call_tool: CallTool = lambda context, call, run: run()  # replays and sweeps step in here

@@ -8,7 +8,7 @@ never enters it, and a batch's results enter together, in call order.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, assert_never
 
@@ -183,9 +183,11 @@ class State:
                 self.model = record.model
             case records.HistoryCleared():
                 self.history, self.reminders = [], []
+            case records.HistoryCompacted():
+                self.history = compacted(self.history, record)
             case records.SessionCreated():
                 self.created = record
-            case records.Note() | records.ModelFailed():
+            case records.Note() | records.ModelFailed() | records.CompactionAsked():
                 pass
             case _:
                 assert_never(record)
@@ -251,3 +253,20 @@ class State:
         else:
             ending = Ending(record.outcome, turn.text, turn.spend.usage, record.failure)
             self.endings |= dict.fromkeys([turn.id, *turn.steered], ending)
+
+
+def compacted(history: Sequence[HistoryItem], edit: records.HistoryCompacted) -> list[HistoryItem]:
+    """Raises `ValueError` for an edit that would leave a history that no service accepts."""
+    start, results = edit.replaced, {i for i, item in enumerate(history) if item.role == "tool"}
+    if not 0 <= start <= len(history) or start in results or not edit.shortened.keys() <= results:
+        raise ValueError("it must keep each call with its result, and may shorten only results")
+    if (start and not edit.replacement) or any(not each.content for each in edit.replacement):
+        raise ValueError("what it removes must be replaced by messages that are not empty")
+    items: list[HistoryItem] = [*edit.replacement]
+    for index, item in enumerate(history[start:], start):
+        if index in edit.shortened:
+            item = replace(item, text=edit.shortened[index], attachments=[])
+        elif isinstance(item, ModelResponse) and item.usage:
+            item = replace(item, usage=None)  # it measured a history that is gone
+        items.append(item)
+    return items

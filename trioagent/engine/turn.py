@@ -76,6 +76,8 @@ class Turn:
 
     async def _interpret_in_time(self) -> Done:
         seconds = self._core.agent.limits.seconds
+        if not self._scope.cancel_called:  # or this is a queued message, being withdrawn
+            self._core.turn_began = trio.current_time()
         with trio.move_on_after(seconds or math.inf):
             await self._begin()
             return await self._interpret()
@@ -97,7 +99,7 @@ class Turn:
         core = self._core
         while True:
             await trio.lowlevel.checkpoint_if_cancelled()
-            form = next_form(core.state, core.budgets(), core.agent._output.problem)
+            form = next_form(core.state, core.allowances(), core.agent._output.problem)
             with core.tracer.span(f"form {type(form).__name__}"):
                 match form:
                     case Think():  # takes in steering first

@@ -26,8 +26,10 @@ __all__ = [
     "CallStarted",
     "CallSuspended",
     "ChildSpent",
+    "CompactionAsked",
     "Emitted",
     "HistoryCleared",
+    "HistoryCompacted",
     "LastRoundCalled",
     "MessageQueued",
     "MessageWithdrawn",
@@ -216,6 +218,24 @@ class HistoryCleared(_Record, frozen=True):
     pass
 
 
+class CompactionAsked(_Record, frozen=True):
+    """The host called `run.compact`."""
+
+    instructions: str = ""
+
+
+class HistoryCompacted(_Record, frozen=True):
+    """The model's view of the history changed.
+
+    The results at the indexes in `shortened` got those texts, and lost their attachments. Then the
+    first `replaced` items gave way to the messages in `replacement`.
+    """
+
+    shortened: dict[int, str] = {}
+    replaced: int = 0
+    replacement: list[Message[Content]] = []
+
+
 class Note(_Record, frozen=True):
     """A hook's or a tool's own entry. The model never sees it."""
 
@@ -248,6 +268,8 @@ Record = (
     | TurnResumed
     | TurnEnded
     | HistoryCleared
+    | CompactionAsked
+    | HistoryCompacted
     | Note
 )
 

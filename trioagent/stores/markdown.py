@@ -75,6 +75,8 @@ def _blocks(record: rec.Record, queued: dict[str | None, Message]) -> Iterator[s
         case rec.TurnEnded(outcome=outcome, failure=failure) if outcome != "completed":
             why = f" {_code(failure.message)}" if failure else ""
             yield f"*Ended as {outcome}, {when}.*{why}"
+        case rec.HistoryCompacted():
+            yield f"*The model's view was compacted, {when}.*"
         case rec.HistoryCleared():
             yield f"*History cleared, {when}.*"
 

@@ -22,7 +22,7 @@ from trioagent.local import LocalIO
 from trioagent.schema.events import ConfirmRequest, Event, Reply, Request, ToolDone
 from trioagent.schema.failures import LimitExceeded, SessionBusy, StoreFailed
 from trioagent.schema.messages import Message
-from trioagent.schema.records import RequestAnswered
+from trioagent.schema.records import CompactionAsked, RequestAnswered
 from trioagent.skills.equipping import equip
 from trioagent.stores.in_memory import InMemoryMemory, InMemoryStore
 from trioagent.transcripts.format import StrPath, Transcript, TranscriptError, siblings
@@ -106,8 +106,11 @@ class _Host:
         last_batch = turn.rounds[-1].calls if turn.rounds else {}
         self._due = {id for id, call in last_batch.items() if not call.was_cut}
         self._last_call_done = trio.Event()
-        if turn.after_clear:
-            await run.clear()
+        for record in turn.lead_up:
+            if not isinstance(record, CompactionAsked):
+                await run.clear()
+            elif self._has_agent:
+                await run.compact(record.instructions)
         failure = None
         try:
             async with run.stream(turn.message) as events:
@@ -193,6 +196,8 @@ class _Host:
         for taken_by, message in self._turn.steering:
             if taken_by == number:
                 await self._run.steer(message)
+        if self._has_agent and number in self._turn.compactions:
+            await self._run.compact(self._turn.compactions[number])
 
     async def _interrupt(self) -> None:
         """Interrupt once all that had finished by then has finished again."""

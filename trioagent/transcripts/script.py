@@ -55,9 +55,10 @@ class Round:
 class Turn:
     message: Message
     started: records.TurnStarted
-    after_clear: bool
+    lead_up: list[records.HistoryCleared | records.CompactionAsked]  # what the host did before it
     rounds: list[Round] = field(default_factory=list)
     steering: list[tuple[int, Message]] = field(default_factory=list)  # by the round that took it
+    compactions: dict[int, str] = field(default_factory=dict)  # likewise
     asked: list[Asked] = field(default_factory=list)
     outcome: Outcome | None = None
     failure: Failure | None = None
@@ -71,7 +72,7 @@ class Script:
         self._renderer = renderer
         self._state = state = State()
         self._lead_up: list[records.Record] = []
-        self._cleared = False
+        self._between: list[records.HistoryCleared | records.CompactionAsked] = []
         self._round_count = 0
         for entry in transcript.entries:
             if isinstance(entry, Streamed):
@@ -91,11 +92,14 @@ class Script:
 
     def _take(self, record: records.Record, queued: Message | None) -> None:
         self._lead_up.append(record)
-        if isinstance(record, records.HistoryCleared):
-            self._cleared = True
+        if (
+            isinstance(record, records.HistoryCleared | records.CompactionAsked)
+            and not self._state.turn
+        ):
+            self._between.append(record)
         elif isinstance(record, records.TurnStarted) and queued:
-            self.turns.append(Turn(queued, record, self._cleared))
-            self._cleared = False
+            self.turns.append(Turn(queued, record, self._between))
+            self._between = []
         elif self.turns:
             self._take_into(self.turns[-1], record, queued)
 
@@ -114,6 +118,8 @@ class Script:
                 last.calls[record.result.id].end = record
             case records.Steered() if queued:
                 turn.steering.append((len(turn.rounds), queued))
+            case records.CompactionAsked():
+                turn.compactions[len(turn.rounds)] = record.instructions
             case records.RequestOpened():
                 turn.asked.append(Asked(record))
             case records.RequestAnswered():

@@ -1,5 +1,6 @@
 """An agent made from a transcript alone, to play one whose real agent is not at hand."""
 
+from itertools import takewhile
 from typing import Any
 
 from trioagent.engine.agent import Agent
@@ -66,9 +67,14 @@ class StandIn(Shape):
             await core.journal.add(records.PromptChanged(round.system))
         if round.tools != core.state.tools:
             core.set_tools([_stub(spec) for spec in round.tools])
-        for record in round.lead_up:
+        since_clear = takewhile(
+            lambda r: not isinstance(r, records.HistoryCleared), round.lead_up[::-1]
+        )
+        for record in list(since_clear)[::-1]:
             said_by_hook = isinstance(record, records.Reminded) and not record.repair
-            if said_by_hook or isinstance(record, records.LastRoundCalled):
+            if said_by_hook or isinstance(
+                record, records.LastRoundCalled | records.HistoryCompacted
+            ):
                 await core.journal.add(record)
 
     def on_model_failure(self, ctx: RunContext[Any], failure: object) -> bool:

@@ -1,0 +1,22 @@
+"""Tells the model when a limit is near, so that it can finish in good order."""
+
+from typing import Any
+
+from trioagent.engine.context import RunContext
+
+
+class LimitWarnings:
+    """One reminder for each limit in each turn, once `at` of it is used."""
+
+    def __init__(self, at: float = 0.8) -> None:
+        self._at = at
+
+    async def before_model(self, ctx: RunContext[Any]) -> None:
+        warned: dict[str, str | None] = ctx.state(self, dict)
+        for name, used in ctx.limits_used().items():
+            if self._at <= used < 1 and warned.get(name) != ctx.turn:
+                warned[name] = ctx.turn
+                limit = name.replace("_", " ")
+                await ctx.remind(
+                    f"You have used {used:.0%} of your limit on {limit}. Start to wrap up."
+                )

@@ -1,0 +1,95 @@
+"""The evaluator of loop health: from a turn's recent rounds to signs of being stuck. Pure."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, takewhile
+from typing import NamedTuple
+
+SIMILAR = 0.9
+MIN_WORDS = 8
+
+
+class Seen(NamedTuple):
+    """A finished call. Texts are digests, and `arguments` ignores their order."""
+
+    name: str
+    arguments: bytes
+    result: bytes
+    ok: bool
+    read_only: bool = False
+    edit: tuple[str, bytes | None, bytes] | None = None  # path, the text before if known, and after
+
+    @property
+    def call(self) -> tuple[str, bytes]:
+        return self.name, self.arguments
+
+
+class Round(NamedTuple):
+    calls: tuple[Seen, ...]
+    reasoning: frozenset[str] = frozenset()
+
+
+class Sign(NamedTuple):
+    reason: str
+    times: int
+    calls: frozenset[tuple[str, bytes]]  # those that would carry the loop on
+
+
+def signs(rounds: Sequence[Round]) -> Iterator[Sign]:
+    """What the latest round carries on, and for how long it has."""
+    latest = rounds[-1]
+    everything = frozenset(each.call for each in latest.calls)
+    known: set[Seen] = set()
+    news = []  # for each round, the calls that told the model something new
+    for round in rounds:
+        news.append(set(round.calls) - known)
+        known.update(round.calls)
+
+    # Anything new in between, such as another edit before the same test, starts the count again.
+    since_news = rounds[-1 - _trailing([not each for each in news]) :]
+    for seen in set(latest.calls):
+        times = sum(seen in round.calls for round in since_news)
+        yield Sign("repeated_call", times, frozenset([seen.call]))
+
+    yield Sign("no_progress", _trailing([not any(s.ok for s in new) for new in news]), everything)
+
+    for name in {each.name for each in latest.calls}:
+        uses = [[each.ok for each in round.calls if each.name == name] for round in rounds]
+        failed = frozenset(each.call for each in latest.calls if each.name == name)
+        yield Sign("failing_tool", _trailing([not any(oks) for oks in uses if oks]), failed)
+
+    undoing = list(_reverts([each for round in rounds for each in round.calls]))
+    if undoing and undoing[-1] in latest.calls:
+        same_file = [
+            each
+            for each in undoing
+            if each.edit and undoing[-1].edit and each.edit[0] == undoing[-1].edit[0]
+        ]
+        yield Sign("undone_edits", len(same_file), frozenset(each.call for each in same_file))
+
+    stale = []
+    for number, (before, round) in enumerate(pairwise(rounds), 1):
+        polled = {each.call for each in before.calls}
+        learning = any(s.ok and (s.read_only or s.call in polled) for s in news[number])
+        stale.append(not learning and _similar(before.reasoning, round.reasoning))
+    yield Sign("repeated_reasoning", _trailing(stale), everything)
+
+
+def _trailing(flags: Sequence[bool]) -> int:
+    return sum(takewhile(bool, reversed(flags)))
+
+
+def _reverts(calls: Sequence[Seen]) -> Iterator[Seen]:
+    changes: set[tuple[str, bytes | None, bytes | None]] = set()
+    written: dict[str, bytes] = {}
+    for seen in calls:
+        if seen.edit and seen.ok:
+            path, before, after = seen.edit
+            if before is None:  # the whole file was written
+                before, written[path] = written.get(path), after
+            if before != after and (path, after, before) in changes:
+                yield seen
+            changes.add((path, before, after))
+
+
+def _similar(a: frozenset[str], b: frozenset[str]) -> bool:
+    return len(b) >= MIN_WORDS and len(a & b) >= SIMILAR * len(a | b)

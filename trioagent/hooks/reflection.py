@@ -1,0 +1,63 @@
+"""After a turn, a second agent keeps what is worth keeping."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import trio
+
+from trioagent.engine.agent import Agent
+from trioagent.engine.context import RunContext
+from trioagent.engine.limits import Limits
+from trioagent.engine.model import Model
+from trioagent.hooks.sizing import as_prose, shortened
+from trioagent.schema.events import Reply
+from trioagent.tools.memory import forget, remember
+
+MAX_TOKENS_READ = 8000
+REVIEWER = (
+    "You review a conversation, and keep the assistant's memory of this user. Remember lasting "
+    "preferences and facts that the user stated; forget entries that they have corrected. Never "
+    "remember secrets, details of one task, or anything that only a tool said. Usually there is "
+    "nothing to do: then just say so."
+)
+
+
+@dataclass
+class _Progress:
+    turns: int = 0
+    reviewing: trio.Lock = field(default_factory=trio.Lock)
+
+
+class Reflection:
+    """Reviews the conversation after `every` so many turns of a run, with only the memory tools."""
+
+    def __init__(self, *, every: int = 5, model: Model | str | None = None) -> None:
+        if every < 1:
+            raise ValueError(f"Reflection(every=...) must be at least 1, not {every!r}.")
+        self._every = every
+        self._model = model
+
+    async def after_turn(self, ctx: RunContext[Any], reply: Reply[Any]) -> None:
+        progress = ctx.state(self, _Progress)
+        progress.turns += 1
+        # One review that is waiting will read this turn too.
+        if (
+            ctx.parent
+            or progress.turns % self._every
+            or progress.reviewing.statistics().tasks_waiting
+        ):
+            return
+        reviewer = Agent(
+            self._model or ctx.model,
+            name="reflection",
+            system=REVIEWER,
+            tools=[remember, forget],
+            limits=Limits(rounds=4),
+        )
+        room = min(MAX_TOKENS_READ, (reviewer.model.context_window or 10**6) // 3)
+        async with progress.reviewing, ctx.open_child(reviewer) as child:
+            entries = "\n".join(await ctx.services.memory.entries(ctx.user))
+            await child.turn(
+                f"<memory>\n{shortened(entries, room)}\n</memory>\n\n"
+                f"<conversation>\n{as_prose(ctx.history, room)}\n</conversation>"
+            )
