@@ -260,3 +260,14 @@ async def test_a_long_turn_stays_in_its_window_and_resumes_to_the_same_request(t
     ) as run:
         await run.resume()
     assert again.requests == service.requests[-1:]
+
+
+async def test_a_task_outlives_its_go_ahead():
+    def step(n):
+        return "Shall I?" if n <= 2 else fetching(20, "y" * 1000)(n)
+
+    async with served(service := Service(step)) as run:
+        for text in ("hello", TASK, "yes"):
+            await run.turn(text)
+    assert service.summaries
+    assert [each.text for each in run.history[:3]] == ["hello", TASK, "yes"]

@@ -66,6 +66,10 @@ HEALTHY = {
     ),
     "the same edit in many files": lambda n: edit("a", "b", path=str(n)),
     "one change of mind in each file": lambda n: edit(n % 2, 1 - n % 2, path=str(n // 2)),
+    "many files, on one plan": lambda n: [
+        Reasoning(THOUGHT),
+        call("act", path=str(n), content="x"),
+    ],
     "a flaky tool": lambda n: call("act", x=n, fail="flake" if n % 3 else None),
     "many misses in one batch": lambda n: [
         call("read", x=n, y=i, fail="gone" if n == 0 else None) for i in range(9)

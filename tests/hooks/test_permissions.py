@@ -3,11 +3,12 @@ import random
 import pytest
 
 from tests.support.runs import results
-from trioagent import Agent, open_run, tool
+from trioagent import Agent, open_run, run_once, tool
 from trioagent.hooks.commands import readings, split
 from trioagent.hooks.permissions import Permissions
 from trioagent.local import LocalIO
 from trioagent.testing import ScriptedProvider, call, fake_services
+from trioagent.tools import builtin_tools
 
 
 @tool(confirm=lambda: "Run?")
@@ -175,3 +176,22 @@ def test_any_text_is_split_and_an_unread_line_is_never_plain():
         line = split("".join(generator.choices(pieces, k=generator.randrange(14))))
         assert all(readings(line))
         assert line.understood or not line.plain
+
+
+@pytest.mark.parametrize(
+    ("step", "told"),
+    [
+        (call("read_file", path="secrets/key"), "denied"),
+        (call("grep", pattern="KEY"), "nobody to ask"),
+        (call("grep", pattern="KEY", path="open"), "KEY=public"),
+    ],
+)
+async def test_a_denied_folder_covers_its_files_and_a_search_above_it_asks(tmp_path, step, told):
+    for folder, value in (("secrets", "hidden"), ("open", "public")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "key").write_text(f"KEY={value}")
+    agent = Agent("m", tools=builtin_tools(), hooks=[Permissions(deny=["*(secrets)"], yes=True)])
+    provider = ScriptedProvider([step, "ok"])
+    async with fake_services(provider=provider, io=LocalIO(tmp_path)) as services:
+        await run_once(agent, "go", services)
+    assert told in provider.requests[1].history[-1].text

@@ -95,3 +95,10 @@ async def test_what_cannot_be_kept_is_refused_with_its_cause(tmp_path):
     assert await FileMemory(tmp_path / "m.md", max_entry_length=600).remember(None, "x" * 501)
     with pytest.raises(AgentError, match=f"{tmp_path} cannot be used: it must be a file"):
         await FileMemory(tmp_path).entries(None)
+
+
+async def test_nested_items_are_entries_of_their_own_and_comments_are_none(tmp_path):
+    (path := tmp_path / "m.md").write_text(
+        "Rules:\n  1. tabs\n  2. tea\n<!--\n- old\n-->\n-\xa0odd\n", "utf-8"
+    )
+    assert await FileMemory(path).entries(None) == ["Rules:", "tabs", "tea", "odd"]

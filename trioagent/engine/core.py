@@ -70,7 +70,7 @@ class Core:
         self.tracer = services.tracer
         extra_tools, extra_hooks = services.equip(agent)
         self.hooks: Hooks = Hooks([*agent.hooks, *extra_hooks])
-        if options.parent and options.parent.call:  # a child may not do what its parent may not
+        if options.parent:  # a child may not do what its parent may not
             mine, inherited = self.hooks["before_tool"], options.parent.core.hooks["before_tool"]
             mine += [each for each in inherited if each not in mine]
         self.journal = Journal(state, append, services)

@@ -4,6 +4,7 @@ Anyone may signal an answer at any time, and the first one wins. The call that w
 it, so a decision is in the log before anything acts on it. Every other way out is a denial.
 """
 
+import dataclasses
 import inspect
 import logging
 import math
@@ -61,6 +62,7 @@ class Requests:
         self._journal = journal
         self._bus = bus
         self._now = services.now
+        self._suspending = False
         self._count = state.request_count
         self._signals: dict[str, RequestAnswered] = {}
         self._waits: dict[str, trio.CancelScope] = {}
@@ -85,6 +87,13 @@ class Requests:
         if not asked or not isinstance(asked.opened.request, kind) or self._time_left(asked) <= 0:
             return False
         return self._signal(asked, answer)
+
+    def suspend(self) -> None:
+        """Make the requests that are waiting, and all later ones, suspend."""
+        self._askers = dataclasses.replace(self._askers, confirm="suspend", ask="suspend")
+        self._suspending = True
+        for scope in self._waits.values():
+            scope.cancel()
 
     def deny_all(self, reason: str) -> None:
         for asked in self._all():
@@ -156,6 +165,10 @@ class Requests:
                     self._deny(asked, NOBODY)
         finally:
             del self._waits[request.id]
+        if self._suspending and request.id not in self._signals and self._time_left(asked) > 0:
+            if can_suspend:
+                raise Suspended
+            self._deny(asked, CANNOT_SUSPEND)
         self._deny(asked, EXPIRED)
 
     async def _call_back(

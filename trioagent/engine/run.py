@@ -238,6 +238,11 @@ class Run(Generic[DepsT, OutputT]):
                 AskRequest, RequestAnswered(id, text is not None, text, by=_text(by))
             )
 
+    def suspend_requests(self) -> None:
+        """From now on, suspend at a request instead of waiting for its answer."""
+        with self._span("suspend_requests"):
+            self._core.requests.suspend()
+
     # Changes, which take effect from the next round
 
     def add_tool(self, tool: Tool[DepsT]) -> None:

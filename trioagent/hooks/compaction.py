@@ -14,7 +14,14 @@ from trioagent.engine.model import Model, as_model
 from trioagent.engine.state import compacted
 from trioagent.engine.tool import tool
 from trioagent.hooks import compaction_plan as plan
-from trioagent.hooks.sizing import BYTES_PER_TOKEN, as_prose, estimate, measure, tokens_in
+from trioagent.hooks.sizing import (
+    BYTES_PER_TOKEN,
+    as_prose,
+    attachments_in,
+    estimate,
+    measure,
+    tokens_in,
+)
 from trioagent.schema.events import Compacted
 from trioagent.schema.failures import Failure, ProviderFailed
 from trioagent.schema.messages import HistoryItem, ModelResponse
@@ -93,11 +100,15 @@ class Compaction:
             return False
         # However large the window is said to be, this did not fit.
         size = measure(ctx.history, self._fixed(ctx))
-        state.learned_windows[ctx.model.id] = min(self._window(ctx, ctx.model), size * 9 // 10)
-        if state.retried == round:
-            return False
-        state.retried = round
-        return await self._compact(ctx, size, overflowed=True)
+        known, window = state.learned_windows, min(self._window(ctx, ctx.model), size * 9 // 10)
+        state.learned_windows = known | {ctx.model.id: window}
+        first, state.retried = state.retried != round, round
+        guessed = any(map(attachments_in, ctx.history))  # then the size says little of the window
+        try:
+            return first and await self._compact(ctx, size, overflowed=True)
+        finally:
+            if guessed:
+                state.learned_windows = known
 
     async def _compact(
         self,

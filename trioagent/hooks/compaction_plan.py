@@ -13,8 +13,10 @@ from trioagent.schema.messages import HistoryItem, Message, ToolResult
 RECENT = 0.2
 OVERSIZED = 0.35
 SKILLS = 0.15
-OTHER_MESSAGES = 0.05
+OTHER_MESSAGES = 0.15
 SUMMARY = 0.1
+
+MAX_MESSAGES = 4  # of the user's latest, besides the first and the turn's own
 
 BLANK = "[This old result was removed to save space.]"
 _SKILL = re.compile(r'<skill name="([^"]*)"')
@@ -66,10 +68,15 @@ def kept_from(
     task = next((i for i, m in reversed(said) if turn in (None, m.id)), len(history))
     kept = {i: m for i, m in said if i == task}
 
-    # The first message, and then steering, newest first.
+    # The turn's message may be only a "yes" to a task that was set before it.
     left = room * OTHER_MESSAGES
-    for index, message in said[:1] + [each for each in reversed(said) if each[0] > task]:
-        if index not in kept and not _SKILL.match(message.text) and estimate([message]) <= left:
+    for index, message in said[:1] + said[:0:-1][:MAX_MESSAGES]:
+        if (
+            index < start
+            and index not in kept
+            and not _SKILL.match(message.text)
+            and estimate([message]) <= left
+        ):
             kept[index], left = message, left - estimate([message])
 
     left, loaded = room * SKILLS, set[str]()

@@ -11,6 +11,7 @@ from typing import Any
 from trioagent.documents import decode_start
 from trioagent.engine.context import RunContext
 from trioagent.engine.errors import AgentError
+from trioagent.hooks.sizing import BYTES_PER_TOKEN
 from trioagent.local import LocalIO
 
 logger = logging.getLogger("trioagent")
@@ -39,7 +40,8 @@ class ContextBuilder:
         except AgentError as error:
             logger.warning("The prompt has no memories: %s", error)
             memories = []
-        files = await _project_files(self._files) if self._files else {}
+        limit = min(MAX_FILE_BYTES, (ctx.model.context_window or 10**6) // 8 * BYTES_PER_TOKEN)
+        files = await _project_files(self._files, limit) if self._files else {}
         sections = _sections({tool.name for tool in ctx.tools}, files, memories)
         return "\n\n".join(filter(None, [prompt, *sections]))
 
@@ -61,18 +63,18 @@ def _sections(
         yield "\n".join(["# What you remember of this user", *note, *reversed(kept)])
 
 
-async def _project_files(io: LocalIO) -> dict[str, str]:
+async def _project_files(io: LocalIO, limit: int) -> dict[str, str]:
     files: dict[str, str] = {}
     for info in await io.list("."):
         if info.path.lower() in PROJECT_FILES:
             try:
-                data = await io.read(info.path, 0, MAX_FILE_BYTES + 1)
-                text = "\n".join(decode_start(data, MAX_FILE_BYTES).splitlines()).strip()
+                data = await io.read(info.path, 0, limit + 1)
+                text = "\n".join(decode_start(data, limit).splitlines()).strip()
             except (AgentError, ValueError) as error:
                 logger.warning("%s is left out of the prompt: %s", info.path, error)
                 continue
-            if len(data) > MAX_FILE_BYTES:
-                text += f"\n[Cut at {MAX_FILE_BYTES >> 10} KiB: read {info.path} for the rest.]"
+            if len(data) > limit:
+                text += f"\n[Cut at {limit >> 10} KiB: read {info.path} for the rest.]"
             if text and text not in files.values():  # one is often a link to the other
                 files[info.path] = text
     return files

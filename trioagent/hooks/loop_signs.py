@@ -69,7 +69,7 @@ def signs(rounds: Sequence[Round]) -> Iterator[Sign]:
     stale = []
     for number, (before, round) in enumerate(pairwise(rounds), 1):
         polled = {each.call for each in before.calls}
-        learning = any(s.ok and (s.read_only or s.call in polled) for s in news[number])
+        learning = any(s.ok and (s.read_only or s.edit or s.call in polled) for s in news[number])
         stale.append(not learning and _similar(before.reasoning, round.reasoning))
     yield Sign("repeated_reasoning", _trailing(stale), everything)
 

@@ -94,18 +94,25 @@ async def _judge_paths(
     ctx: RunContext, call: ToolCall, allow: list[_Rule], deny: list[_Rule]
 ) -> Allow | Ask | Deny | None:
     written = _paths(ctx, call)
-    resolved = []
+    resolved, folders = [], []
     for path in written or ():
         try:
-            resolved.append((await ctx.services.io.stat(path)).path)
+            info = await ctx.services.io.stat(path)
         except AgentError:  # outside the workspace, for one
             continue
+        resolved.append(info.path)
+        folders += [f"{info.path}/".removeprefix("./").casefold()] * (info.kind == "folder")
     for rule in deny:
         # Also as written, for a link; and in any case, as many file systems ignore it.
         pattern = (rule.pattern or "*").casefold()
         for path in map(str.casefold, [*resolved, *map(posixpath.normpath, written or ())]):
-            if _matches_path(path, pattern) or _matches_path(path, pattern.removesuffix("/*")):
+            folder = pattern.removesuffix("/*")
+            if any(_matches_path(path, each) for each in (pattern, folder, f"{folder}/*")):
                 return _denial(rule)
+    for rule in deny if call.name == "grep" else ():  # it reads all that is beneath a folder
+        start, star, _ = (rule.pattern or "*").casefold().partition("*")
+        if any(start.startswith(each) or (star and each.startswith(start)) for each in folders):
+            return Ask(f"Search this folder? It may hold files that {rule.text} denies.")
     if not written or len(resolved) < len(written):
         # A rule such as *(.env) is not about the tools that take no path.
         doubts = [rule for rule in deny if written is not None or rule.tool == call.name]

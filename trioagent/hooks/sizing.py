@@ -24,9 +24,13 @@ def _estimate(item: HistoryItem) -> int:
     if isinstance(item, ModelResponse):
         calls = len(msgspec.json.encode([(c.name, c.id, c.arguments) for c in item.calls]))
         return size + tokens_in(item.reasoning) + calls // BYTES_PER_TOKEN + TOKENS_PER_ITEM
-    parts = item.attachments if isinstance(item, ToolResult) else item.content
-    attached = 0 if isinstance(parts, str) else sum(isinstance(p, Attachment) for p in parts)
-    return size + attached * TOKENS_PER_ATTACHMENT
+    return size + attachments_in(item) * TOKENS_PER_ATTACHMENT
+
+
+def attachments_in(item: HistoryItem) -> int:
+    if isinstance(item, Message) and isinstance(item.content, list):
+        return sum(isinstance(part, Attachment) for part in item.content)
+    return len(item.attachments) if isinstance(item, ToolResult) else 0
 
 
 def measure(history: Sequence[HistoryItem], fixed: int) -> int:

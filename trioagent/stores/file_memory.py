@@ -24,8 +24,8 @@ LOCK_TIMEOUT = 10.0
 
 # A line that is no heading, rule or comment, with the indented lines that carry it on.
 _ENTRY = re.compile(
-    r"^(?![ \t]*(?:#{1,6}\s|<!--|-{3,}\s*$))[ \t]*(?:[-*+][ \t]+|\d+[.)][ \t]+)?"
-    r"(\S.*(?:\n[ \t]+(?![-*+]\s)\S.*)*)\n?",
+    r"^(?![ \t]*(?:#{1,6}\s|<!--|-{3,}\s*$))[ \t]*(?:(?:[-*+]|\d+[.)])[^\S\n]+)?"
+    r"(\S.*(?:\n[ \t]+(?![-*+]\s|\d+[.)]\s)\S.*)*)\n?",
     re.MULTILINE,
 )
 
@@ -88,6 +88,7 @@ class FileMemory:
 
 def _entries(text: str) -> list[_Entry]:
     same_length = re.sub(r"\r(?!\n)", "\n", text)
+    same_length = re.sub(r"(?sm)^<!--.*?-->", lambda found: "\n" * len(found[0]), same_length)
     found = (_Entry(" ".join(m[1].split()), *m.span()) for m in _ENTRY.finditer(same_length))
     return [each for each in found if each.text not in ("-", "*", "+")]
 

@@ -16,6 +16,7 @@ def load_tools(path: str | os.PathLike[str]) -> list[Tool[Any]]:
     file = Path(path).expanduser().resolve()
     module = ModuleType(f"trioagent_tools_{hashlib.sha256(bytes(file)).hexdigest()[:8]}")
     module.__file__ = str(file)
+    sys.path.append(folder := str(file.parent))  # for modules beside it
     try:
         # Compiled from the source each time: cached bytecode can miss an edit made within a second.
         code = compile(file.read_bytes(), file, "exec")
@@ -26,6 +27,8 @@ def load_tools(path: str | os.PathLike[str]) -> list[Tool[Any]]:
         lines = [each.lineno for each in frames if each.filename == str(file)]
         place = f"{path}, line {lines[-1]}" if lines else path
         raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
     tools = list(dict.fromkeys(each for each in vars(module).values() if isinstance(each, Tool)))
     if not tools:
         raise ValueError(f"{path} has no tools. Decorate a function in it with @tool.")
