@@ -1,126 +1,23 @@
 """LLM agents on Trio: stop them at any instant, and never lose or repeat work."""
 
-from trioagent import failures, records
-from trioagent.engine.agent import Agent
-from trioagent.engine.context import RunContext, ToolContext
-from trioagent.engine.errors import AgentError
-from trioagent.engine.forms import Emit
-from trioagent.engine.hooks import Allow, Ask, Deny, Hook, Rewrite
-from trioagent.engine.io import IO, FileInfo
-from trioagent.engine.limits import Budget, Limits
-from trioagent.engine.model import Model, ModelRequest, Price
-from trioagent.engine.run import Run
-from trioagent.engine.services import MemoryStore, OnDelta, Provider, Services, Store
-from trioagent.engine.tool import Tool, tool
-from trioagent.schema.events import (
-    AskRequest,
-    Busy,
-    Compacted,
-    ConfirmRequest,
-    Error,
-    Event,
-    Fatal,
-    Idle,
-    Interrupted,
-    Lagged,
-    LoopWarning,
-    Memory,
-    QueueChanged,
-    ReasoningChunk,
-    Reply,
-    RequestClosed,
-    Retrying,
-    StreamChunk,
-    StreamDone,
-    Subagent,
-    SystemRefreshed,
-    TaskComplete,
-    ToolDone,
-    ToolProgress,
-    ToolStart,
-    TurnEnd,
-    TurnStart,
-)
-from trioagent.schema.failures import Failure
-from trioagent.schema.messages import (
-    Attachment,
-    Message,
-    ModelResponse,
-    Reasoning,
-    Text,
-    ToolCall,
-    ToolResult,
-    Usage,
-)
-from trioagent.schema.skills import Skill
-from trioagent.wiring import open_run, open_services, run_once
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "IO",
-    "Agent",
-    "AgentError",
-    "Allow",
-    "Ask",
-    "AskRequest",
-    "Attachment",
-    "Budget",
-    "Busy",
-    "Compacted",
-    "ConfirmRequest",
-    "Deny",
-    "Emit",
-    "Error",
-    "Event",
-    "Failure",
-    "Fatal",
-    "FileInfo",
-    "Hook",
-    "Idle",
-    "Interrupted",
-    "Lagged",
-    "Limits",
-    "LoopWarning",
-    "Memory",
-    "MemoryStore",
-    "Message",
-    "Model",
-    "ModelRequest",
-    "ModelResponse",
-    "OnDelta",
-    "Price",
-    "Provider",
-    "QueueChanged",
-    "Reasoning",
-    "ReasoningChunk",
-    "Reply",
-    "RequestClosed",
-    "Retrying",
-    "Rewrite",
-    "Run",
-    "RunContext",
-    "Services",
-    "Skill",
-    "Store",
-    "StreamChunk",
-    "StreamDone",
-    "Subagent",
-    "SystemRefreshed",
-    "TaskComplete",
-    "Text",
-    "Tool",
-    "ToolCall",
-    "ToolContext",
-    "ToolDone",
-    "ToolProgress",
-    "ToolResult",
-    "ToolStart",
-    "TurnEnd",
-    "TurnStart",
-    "Usage",
-    "failures",
-    "open_run",
-    "open_services",
-    "records",
-    "run_once",
-    "tool",
-]
+if TYPE_CHECKING:
+    from trioagent._api import *  # noqa: F403
+else:
+    # Loaded on first use, so that `trioagent --help` waits for neither Trio nor httpx.
+
+    def __getattr__(name):
+        from importlib import import_module, util
+
+        if name.isidentifier() and (name == "__all__" or not name.startswith("_")):
+            if util.find_spec(f"{__name__}.{name}"):  # the API's own modules ask for these
+                return import_module(f"{__name__}.{name}")
+            api = import_module(f"{__name__}._api")
+            if name == "__all__" or name in api.__all__:
+                globals()[name] = getattr(api, name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__getattr__("__all__")} - {"TYPE_CHECKING"})

@@ -5,10 +5,12 @@ import sys
 import msgspec
 import pytest
 import trio
+from click.testing import CliRunner
 
 from tests.support.programs import ROOT, model_flags, python, trioagent
 from tests.support.server import HANG, Http, calls, delta, refuses, says
 from trioagent import Event, TurnEnd
+from trioagent.cli import main
 
 DEPLOY = calls(("deploy", {"env": "prod", "version": "v9"}))
 BOT = ("--agent", "examples.deploy_bot:bot")
@@ -95,7 +97,7 @@ async def test_the_deploy_bot_with_a_key(server, monkeypatch):
 
 
 async def test_importing_the_package_loads_no_more_than_it_needs():
-    _, out, _ = await python("-c", "import sys, trioagent; print(*sys.modules)")
+    _, out, _ = await python("-c", "import sys; from trioagent import *; print(*sys.modules)")
     heavy = (
         "trioagent.cli",
         "trioagent.tools",
@@ -108,3 +110,32 @@ async def test_importing_the_package_loads_no_more_than_it_needs():
     )
     assert "trioagent.wiring" in out.split()
     assert [name for name in out.split() if name.startswith(heavy)] == []
+
+
+@pytest.mark.parametrize("command", [(), ("run",)])
+async def test_help_imports_neither_trio_nor_httpx(command):
+    code, _, err = await python("-X", "importtime", "-m", "trioagent", *command, "--help")
+    imported = {line.rpartition("|")[2].strip() for line in err.splitlines()}
+    assert (code, imported & {"click", "trio", "httpx"}) == (0, {"click"})
+
+
+async def test_the_lazy_package_lists_its_names():
+    script = "import trioagent as t; print('Agent' in dir(t), hasattr(t, 'Nope'), t.tool.__name__)"
+    assert await python("-c", script) == (0, "True False tool\n", "")
+
+
+@pytest.mark.parametrize(("prompt", "sent"), [((), "a log"), (("Why?",), "Why?\n\na log")])
+async def test_run_reads_standard_input(server, prompt, sent):
+    server.replies.append(says("ok"))
+    assert (await trioagent("run", *prompt, *model_flags(server), stdin="\ufeffa log\n"))[0] == 0
+    assert server.requests[0]["messages"][-1]["content"] == sent
+
+
+@pytest.mark.parametrize(
+    ("stdin", "said"),
+    [(" \n", "empty"), ("\0", "binary"), ("x" * (2**20 + 1), "over 1 MiB")],
+    ids=["empty", "binary", "large"],
+)
+def test_run_refuses_input_that_is_no_prompt(stdin, said):
+    result = CliRunner().invoke(main, ["run"], input=stdin)
+    assert (result.exit_code, said in result.output) == (2, True)

@@ -1,5 +1,6 @@
 """The `trioagent` command. It uses only the public API, as any other host would."""
 
+from trioagent.cli.command import Command
 from trioagent.cli.commands import main
 
-__all__ = ["main"]
+__all__ = ["Command", "main"]

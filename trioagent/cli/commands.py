@@ -1,76 +1,10 @@
-"""The commands and their flags."""
+"""The commands. Each imports its work when it runs, so that `--help` is quick."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from trioagent.cli.chat import chat_loop
-from trioagent.cli.loading import Setup
-from trioagent.cli.once import run_prompt
-from trioagent.cli.playing import play
-from trioagent.cli.running import db_option, exit_with
-from trioagent.cli.sessions import sessions
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def agent_options(command: F) -> F:
-    options = [
-        click.option(
-            "--model",
-            metavar="PREFIX:NAME",
-            help="The model, such as openrouter:anthropic/claude-sonnet-4.5.",
-        ),
-        click.option("--base-url", metavar="URL", help="Where the model is served."),
-        click.option(
-            "--agent",
-            metavar="MODULE:NAME",
-            help="An Agent of your own, found from the current folder.",
-        ),
-        click.option("--record", metavar="FILE", help="Save a transcript, for `trioagent replay`."),
-        click.option(
-            "--workspace",
-            metavar="DIR",
-            default=".",
-            help="The folder that file tools may touch, and where commands start.",
-        ),
-        click.option(
-            "--allow",
-            metavar="RULE",
-            multiple=True,
-            help="Never ask about these calls, such as 'bash(git *)'.",
-        ),
-        click.option("--deny", metavar="RULE", multiple=True, help="Never run these calls."),
-        click.option("-y", "--yes", is_flag=True, help="Allow all that is not denied."),
-        click.option("--sandbox", is_flag=True, help="Run commands under bubblewrap."),
-        click.option(
-            "--tools", metavar="FILE.py", multiple=True, help="Add the tools in this file."
-        ),
-        click.option(
-            "--mcp",
-            metavar="FILE",
-            multiple=True,
-            help="Add the tools of the MCP servers in this file.",
-        ),
-        click.option(
-            "--memory", metavar="FILE", help="The memory file. By default, one in your data folder."
-        ),
-        click.option(
-            "--reflect",
-            metavar="N",
-            type=click.IntRange(0),
-            help="After every Nth turn, keep what is worth remembering.",
-        ),
-        db_option,
-        click.option("--session", metavar="ID", help="Create this session, or carry it on."),
-        click.option(
-            "-c", "--continue", "latest", is_flag=True, help="Carry on the latest session."
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+from trioagent.cli.options import agent_options
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -80,19 +14,39 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("prompt")
+@click.argument("prompt", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print every event, as JSON Lines.")
 @agent_options
-def run(prompt: str, as_json: bool, **flags: Any) -> None:
-    """Run one turn, and print its reply."""
-    exit_with(run_prompt, Setup(**flags), prompt, as_json)
+def run(prompt: str | None, as_json: bool, **flags: Any) -> None:
+    """Run one turn, and print its reply.
+
+    Piped input (up to 1 MiB) follows PROMPT, or is the prompt if none is given.
+    """
+    from trioagent.cli.once import run_prompt
+    from trioagent.cli.running import exit_with
+
+    exit_with(run_prompt, flags, prompt, as_json)
 
 
 @main.command()
 @agent_options
-def chat(**flags: Any) -> None:
+@click.pass_context
+def chat(ctx: click.Context, /, **flags: Any) -> None:
     """Talk to an agent. Ctrl-C interrupts a turn; Ctrl-D leaves."""
-    exit_with(chat_loop, Setup(**flags))
+    from trioagent.cli.chat import chat_loop
+    from trioagent.cli.running import exit_with
+
+    exit_with(chat_loop, flags, ctx.obj or ())
+
+
+@main.command()
+@agent_options
+def config(**flags: Any) -> None:
+    """Show each setting, and where it comes from."""
+    from trioagent.cli.running import exit_with
+    from trioagent.cli.showing import show_config
+
+    exit_with(show_config, flags)
 
 
 @main.command()
@@ -101,9 +55,26 @@ def chat(**flags: Any) -> None:
 @click.option("--live-tools", is_flag=True, help="Really run the agent's tools.")
 def replay(file: str, agent: str | None, live_tools: bool) -> None:
     """Play a transcript through the engine. Exits with 1 if anything differs."""
+    from trioagent.cli.playing import play
+    from trioagent.cli.running import exit_with
+
     if live_tools and not agent:
         raise click.UsageError("--live-tools needs --agent, whose tools are to run.")
     exit_with(play, file, agent, live_tools)
 
 
-main.add_command(sessions)
+class _Sessions(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        from trioagent.cli.sessions import sessions
+
+        return sessions.list_commands(ctx)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        from trioagent.cli.sessions import sessions
+
+        return sessions.get_command(ctx, cmd_name)
+
+
+main.add_command(
+    _Sessions("sessions", help="List, read, search, fork, export and delete stored conversations.")
+)

@@ -1,19 +1,20 @@
-"""From flags to a run."""
+"""From flags to runs."""
 
 import dataclasses
 import importlib
 import os
 import sys
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cached_property
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
-import click
-
-from trioagent import Agent, Model, ModelResponse, Run, open_run, open_services
-from trioagent.cli.terminal import plain, remark
+from trioagent import Agent, Model, ModelResponse, Run, Services, Tool, open_run, open_services
+from trioagent.cli.config import Settings, Values, read_settings, remembered_model_file
+from trioagent.cli.errors import BadSetup
+from trioagent.cli.keys import exported, find_keys, read_text
+from trioagent.cli.observing import observing
+from trioagent.cli.terminal import remark
 from trioagent.cli.toolbox import OwnTools, data_folder, find_skills
 from trioagent.hooks import Permissions, Reflection, standard_hooks
 from trioagent.local import LocalIO
@@ -22,118 +23,194 @@ from trioagent.tools import builtin_tools, spawn
 from trioagent.tools.mcp import open_mcp, read_mcp_config
 from trioagent.transcripts import TranscriptError
 
+__all__ = ["BadSetup", "Workbench", "database", "import_agent", "memory_file", "open_workbench"]
+
 PERSONA = (
     "You are a capable assistant in a terminal. Look before you change things, "
     "check your work, and answer briefly."
 )
 NO_MODEL = """\
-No model is set. Choose one in any of these ways:
-  --model openrouter:anthropic/claude-sonnet-4.5    with OPENROUTER_API_KEY set
-  --model anthropic:NAME, openai:NAME, google:NAME  with that vendor's API key variable set
-  --model ollama:NAME                               for a local Ollama
-  --model openai-chat:NAME --base-url URL           for any Chat Completions server
-  --agent MODULE:NAME                               for an Agent of your own
-  TRIOAGENT_MODEL=PREFIX:NAME                       in the environment"""
-
-
-class BadSetup(click.ClickException):
-    exit_code = 2
-
-    def __init__(self, message: object) -> None:
-        super().__init__(plain(str(message)))
+No model is set. Set OPENROUTER_API_KEY, ANTHROPIC_API_KEY, OPENAI_API_KEY or GOOGLE_API_KEY,
+in the environment or in .env, to use that provider's default. Or choose one:
+  --model ollama:NAME                      for a local Ollama
+  --model openai-chat:NAME --base-url URL  for any Chat Completions server
+  --agent MODULE:NAME                      for an Agent of your own
+To keep a choice, set TRIOAGENT_MODEL, or `model` in the file that `trioagent config` names."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Setup:
-    """The flags that all commands share."""
+class Workbench:
+    """All that outlasts a run: one command may go through many sessions."""
 
-    model: str | None = None
-    base_url: str | None = None
-    agent: str | None = None
-    record: str | None = None
-    db: str | None = None
-    session: str | None = None
-    latest: bool = False
-
-    workspace: str = "."
-    allow: Sequence[str] = ()
-    deny: Sequence[str] = ()
-    yes: bool = False
-    sandbox: bool = False
-    tools: Sequence[str] = ()
-    mcp: Sequence[str] = ()
-    memory: str | None = None
-    reflect: int | None = None
-
-    @cached_property
-    def own_tools(self) -> OwnTools:
-        return OwnTools(self.tools, installed=self.agent is None)
-
-    def load_agent(self) -> Agent[Any, Any]:
-        if self.agent:
-            agent = import_agent(self.agent)
-        elif name := self.model or os.environ.get("TRIOAGENT_MODEL", "").strip():
-            skills = find_skills(Path(self.workspace).expanduser())
-            agent = Agent(
-                name,
-                system=PERSONA,
-                tools=[*builtin_tools(), spawn],
-                skills=skills,
-                hooks=standard_hooks(self.workspace),
-            )
-        else:
-            raise BadSetup(NO_MODEL)
-        model = agent.model
-        if self.model:
-            # An address or a key that was meant for one service must not go to another.
-            chosen = Model(self.model)
-            same_service = chosen.prefix == model.prefix
-            model = dataclasses.replace(model, id=chosen.id, price=None) if same_service else chosen
-        if self.base_url:
-            model = dataclasses.replace(model, base_url=self.base_url)
-        reflection = [Reflection(every=self.reflect)] if self.reflect else []
-        rules = Permissions(self.allow, self.deny, yes=self.yes)
-        return agent.replace(model=model, hooks=[*agent.hooks, *reflection, rules])
+    settings: Settings
+    agent: Agent[Any, Any]
+    services: Services
+    store: SessionStore
+    workspace: Path
+    own_tools: OwnTools
+    session: str | None
+    _served: tuple[Tool[Any], ...]  # the tools of MCP servers
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Run[Any, Any]]:
+    async def open_run(self, session: str | None) -> AsyncIterator[Run[Any, Any]]:
+        """Raises `BadSetup` or `AgentError`."""
         async with AsyncExitStack() as stack:
-            try:
-                run = await self._open(stack)
-            except (ValueError, TypeError, ImportError, TranscriptError) as error:
-                raise BadSetup(error) from None
+            with _as_bad_setup():
+                opening = open_run(self.agent, self.services, session=session)
+                run = await stack.enter_async_context(opening)
+                if problems := self.own_tools.reload(run):
+                    raise BadSetup("\n".join(problems))
+                self._add_served(run)
+                _check_open_calls(run)
             yield run
 
-    async def _open(self, stack: AsyncExitStack) -> Run[Any, Any]:
-        agent, store = self.load_agent(), database(self.db)
-        services = await stack.enter_async_context(
-            open_services(
-                store=store,
-                memory=FileMemory(self.memory or data_folder() / "memory.md"),
-                io=LocalIO(self.workspace, sandbox=self.sandbox),
-                record=self.record,
-            )
-        )
-        services.providers.check(agent.model)  # before any server is started
-        session = await self._choose_session(store, agent)
-        if servers := {name: s for file in self.mcp for name, s in read_mcp_config(file).items()}:
-            served = await stack.enter_async_context(open_mcp(servers, on_error=remark))
-            agent = agent.replace(tools=[*agent.tools, *served])
-        run = await stack.enter_async_context(open_run(agent, services, session=session))
-        if problems := self.own_tools.reload(run):
-            raise BadSetup("\n".join(problems))
-        _check_open_calls(run)
-        return run
+    def _add_served(self, run: Run[Any, Any]) -> None:
+        tools = {each.name: each for each in run.tools}
+        for each in self._served:
+            if tools.setdefault(each.name, each) is not each:
+                remark(f"The MCP tool {each.name!r} is skipped: its name is taken.")
+        if self._served:
+            run.set_tools(tools.values())
 
-    async def _choose_session(self, store: SessionStore, agent: Agent[Any, Any]) -> str | None:
-        if self.latest and self.session is not None:
-            raise BadSetup("Give --session or --continue, not both.")
-        if self.latest:
-            for info in await store.sessions():
-                if info.agent == agent.name and info.user is None:
-                    return info.id
-            raise BadSetup(f"There is no session of {agent.name!r} to continue.")
-        return self.session
+    def model_named(self, id: str) -> Model:
+        """The model, with the configured settings. Raises `ValueError` if it cannot be used."""
+        model = _tuned(_switched(self.agent.model, id, self.settings), self.settings.values)
+        self.services.providers.check(model)
+        return model
+
+    def remember_model(self, id: str) -> None:
+        """Use this model at later starts, unless a flag or the environment names one."""
+        path = remembered_model_file()
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.write_text(f"{id}\n", "utf-8")
+
+    def known_models(self) -> list[str]:
+        remembered = read_text(remembered_model_file()).strip()
+        known = [self.agent.model.id, remembered, *self.settings.models]
+        return list(dict.fromkeys(filter(None, known)))
+
+
+@asynccontextmanager
+async def open_workbench(flags: Mapping[str, Any]) -> AsyncIterator[Workbench]:
+    """Takes the flags as click gives them. Raises `BadSetup`."""
+    async with AsyncExitStack() as stack:
+        with _as_bad_setup():
+            bench = await _open(flags, stack)
+        yield bench
+
+
+@contextmanager
+def _as_bad_setup() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, ImportError, TranscriptError) as error:
+        raise BadSetup(error) from None
+
+
+async def _open(flags: Mapping[str, Any], stack: AsyncExitStack) -> Workbench:
+    keys = find_keys()
+    settings = read_settings(flags, keys)
+    stack.enter_context(exported(keys))
+    tracer_provider = stack.enter_context(
+        observing(
+            trace=flags.get("trace", False),
+            log_level=flags.get("log_level"),
+            log_format=flags.get("log_format", "text"),
+            log_file=flags.get("log_file"),
+        )
+    )
+    workspace = _resolved(flags.get("workspace", "."))
+    agent, store = _agent(flags, settings, workspace), database(settings.values.db)
+    services = await stack.enter_async_context(
+        open_services(
+            store=store,
+            memory=FileMemory(memory_file(settings.values)),
+            io=LocalIO(workspace, sandbox=flags.get("sandbox", False)),
+            record=flags.get("record"),
+            tracer_provider=tracer_provider,
+        )
+    )
+    try:
+        services.providers.check(agent.model)  # before any server is started
+    except ValueError as error:
+        named = [name for name in ("model", "base_url") if name in settings.sources]
+        sources = "".join(f"\n  {name}: {settings.sources[name]}" for name in named)
+        raise BadSetup(f"{error}{sources}") from None
+    session = await _choose_session(flags, store, agent)
+    servers = {name: s for file in settings.values.mcp for name, s in read_mcp_config(file).items()}
+    served = await stack.enter_async_context(open_mcp(servers, on_error=remark))
+    own_tools = OwnTools(flags.get("tools", ()), installed=not flags.get("agent"))
+    return Workbench(settings, agent, services, store, workspace, own_tools, session, tuple(served))
+
+
+def _resolved(path: str) -> Path:
+    return Path(os.path.expanduser(path)).resolve()
+
+
+def _agent(flags: Mapping[str, Any], settings: Settings, workspace: Path) -> Agent[Any, Any]:
+    values = settings.values
+    if flags.get("agent"):
+        agent = import_agent(flags["agent"])
+        model = _switched(agent.model, values.model, settings) if values.model else agent.model
+    elif values.model:
+        model = Model(values.model, base_url=values.base_url)
+        agent = Agent(
+            model,
+            system=PERSONA,
+            tools=[*builtin_tools(), spawn],
+            skills=find_skills(workspace),
+            hooks=standard_hooks(workspace),
+        )
+    else:
+        raise BadSetup(NO_MODEL)
+    if flags.get("base_url"):
+        model = dataclasses.replace(model, base_url=values.base_url)
+    reflection = [Reflection(every=values.reflect)] if values.reflect else []
+    rules = Permissions(values.allow, values.deny, yes=flags.get("yes", False))
+    return agent.replace(
+        model=_tuned(model, values),
+        system=agent.system if values.system is None else values.system,
+        limits=dataclasses.replace(agent.limits, rounds=values.max_rounds or agent.limits.rounds),
+        hooks=[*agent.hooks, *reflection, rules],
+    )
+
+
+def _switched(model: Model, id: str, settings: Settings) -> Model:
+    """An address or a key that was meant for one provider must not go to another."""
+    if id == model.id:
+        return model
+    prefix = Model(id).prefix
+    if prefix == model.prefix:
+        return dataclasses.replace(model, id=id, price=None)
+    url = settings.base_urls.get(prefix)
+    return Model(id, base_url=url.value if url else None)
+
+
+def _tuned(model: Model, values: Values) -> Model:
+    return dataclasses.replace(
+        model,
+        temperature=model.temperature if values.temperature is None else values.temperature,
+        max_tokens=values.max_tokens or model.max_tokens,
+        context_window=values.context_window or model.context_window,
+    )
+
+
+async def _choose_session(
+    flags: Mapping[str, Any], store: SessionStore, agent: Agent[Any, Any]
+) -> str | None:
+    session: str | None = flags.get("session")
+    if not flags.get("latest"):
+        return session
+    if session is not None:
+        raise BadSetup("Give --session or --continue, not both.")
+    for info in await store.sessions():
+        if info.agent == agent.name and info.user is None:
+            return info.id
+    raise BadSetup(f"There is no session of {agent.name!r} to continue.")
+
+
+def memory_file(values: Values) -> Path:
+    return Path(values.memory or data_folder() / "memory.md")
 
 
 def _check_open_calls(run: Run[Any, Any]) -> None:

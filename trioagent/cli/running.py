@@ -1,4 +1,4 @@
-"""What every command shares: where sessions are kept, and how errors become exit codes."""
+"""What every command shares: how errors become exit codes."""
 
 import os
 import sys
@@ -10,13 +10,6 @@ import trio
 from trioagent import AgentError
 from trioagent.cli.terminal import explain, plain
 from trioagent.transcripts import TranscriptError, TranscriptMismatch
-
-db_option = click.option(
-    "--db",
-    metavar="PATH",
-    envvar="TRIOAGENT_DB",
-    help="The sessions' database. By default, one in your data folder.",
-)
 
 
 def exit_with(command: Callable[..., Awaitable[int]], *arguments: object) -> None:

@@ -9,8 +9,10 @@ import click
 import msgspec
 import trio
 
+from trioagent.cli.config import read_settings
 from trioagent.cli.loading import BadSetup, database
-from trioagent.cli.running import db_option, exit_with
+from trioagent.cli.options import db_option
+from trioagent.cli.running import exit_with
 from trioagent.cli.terminal import plain, remark, say
 from trioagent.records import Record
 from trioagent.stores import SessionStore, SQLiteStore, to_markdown
@@ -20,9 +22,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON L
 limit_option = click.option("--limit", type=click.IntRange(1, 10**9), default=20, show_default=True)
 
 
-@click.group()
-def sessions() -> None:
-    """List, read, search, fork, export and delete stored conversations."""
+sessions = click.Group()  # commands.py loads it on demand
 
 
 def with_store(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
@@ -30,7 +30,8 @@ def with_store(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     @wraps(command)
     def run(db: str | None, **options: Any) -> None:
         async def main() -> int:
-            async with database(db, must_exist=db is not None) as store:
+            path = read_settings({"db": db}, []).values.db
+            async with database(path, must_exist=path is not None) as store:
                 try:
                     await command(store, **options)
                 except (LookupError, ValueError) as error:

@@ -1,0 +1,171 @@
+import json
+import os
+import re
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support.programs import ROOT
+from tests.support.server import says
+from trioagent.cli import main
+from trioagent.cli.config import config_file
+from trioagent.cli.keys import PROVIDERS
+from trioagent.cli.loading import BadSetup, open_workbench
+from trioagent.providers.vendors import VENDORS
+
+LOCAL = 'model = "openai-chat:file"\nbase_url = "http://127.0.0.1:9/v1"\n'
+
+
+@pytest.fixture(autouse=True)
+def configure(tmp_path, monkeypatch, clean_environment):
+    monkeypatch.chdir(tmp_path)
+    config_file().parent.mkdir(parents=True)
+    return lambda text, encoding="utf-8": config_file().write_bytes(text.encode(encoding))
+
+
+def output(*flags, code=0):
+    result = CliRunner().invoke(main, ["config", *flags], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+def shown(*flags):
+    rows = (re.split(r"  +", line) for line in output(*flags).splitlines())
+    return {name: tuple(rest) for name, *rest in rows}
+
+
+def test_flags_beat_the_environment_which_beats_the_file(configure, monkeypatch):
+    configure('temperature = 1\nmax_tokens = 1\nmax_rounds = 1\nmemory = "m.md"')
+    monkeypatch.setenv("TRIOAGENT_TEMPERATURE", "0.5")
+    monkeypatch.setenv("TRIOAGENT_MAX_TOKENS", "2")
+    rows = shown("--temperature", "0")
+    assert rows["temperature"] == ("0.0", "--temperature")
+    assert rows["max_tokens"] == ("2", "TRIOAGENT_MAX_TOKENS")
+    assert rows["max_rounds"] == ("1", str(config_file()))
+    assert rows["memory"][0] == f'"{config_file().with_name("m.md")}"'
+
+
+def test_deny_rules_add_up_and_allow_rules_do_not(configure, monkeypatch):
+    configure('deny = ["a"]\nallow = ["x"]')
+    monkeypatch.setenv("TRIOAGENT_DENY", '["b", "c"]')
+    rows = shown("--deny", "d", "--allow", "y")
+    assert (rows["deny"][0], rows["allow"][0]) == ('["d", "b", "c", "a"]', '["y"]')
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("max-tokens = 1", "Did you mean max_tokens?"),
+        ('temperature = "warm"', "temperature: Expected `float`"),
+        ("max_rounds = 0", "max_rounds: Expected `int` >= 1"),
+        ('model = "gpt"', "PREFIX:NAME"),
+        ('deny = ["bash(rm"]', "deny: "),
+        ("\nmodel = a:b", "line 2"),
+        ('base_url = "http://127.0.0.1:9"', "needs a model"),
+        ("\0", "binary"),
+    ],
+)
+def test_a_wrong_setting_is_named_with_its_file(configure, text, said):
+    configure(text)
+    error = output(code=2)
+    assert str(config_file()) in error
+    assert said in error
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+async def test_the_files_are_read_however_saved(configure, tmp_path, encoding, end):
+    configure(f'system = """café{end}au lait"""  {end}', encoding)
+    lines = ["export ANTHROPIC_API_KEY = 'secret' # é", "not ours", ""]
+    (tmp_path / ".env").write_bytes(end.join(lines).encode(encoding))
+    async with open_workbench({}) as bench:
+        assert (bench.agent.system, bench.agent.model.prefix) == ("café\nau lait", "anthropic")
+        assert os.environ["ANTHROPIC_API_KEY"] == "secret"
+    assert "ANTHROPIC_API_KEY" not in os.environ
+
+
+def test_dotenv_gives_only_keys_and_none_is_shown(tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("OPENROUTER_API_KEY=secret\nTRIOAGENT_ALLOW=bash\n")
+    monkeypatch.setenv("OPENAI_API_KEY", "secret")
+    rows = shown()
+    assert rows["model"] == ('"openai:gpt-5"', "default for OPENAI_API_KEY")
+    assert rows["allow"] == ("-", "default")
+    assert rows["OPENROUTER_API_KEY"] == ("(hidden)", str(tmp_path / ".env"))
+    text = output("--base-url", "http://me:secret@127.0.0.1:9/?key=secret")
+    assert "secret" not in text.replace(str(tmp_path), "")
+    assert "TRIOAGENT_ALLOW is ignored" in text
+
+
+@pytest.mark.parametrize("line", ['OPENAI_API_KEY="abc', "OPENAI_API_KEY=\u201cabc\u201d"])
+def test_a_damaged_key_is_named(tmp_path, line):
+    (tmp_path / ".env").write_text(line, "utf-8")
+    assert re.search(r"\.env: .*OPENAI_API_KEY", output(code=2))
+
+
+def test_the_key_variables_are_those_that_providers_read():
+    for model, names in PROVIDERS:
+        assert VENDORS[model.partition(":")[0]].key_variables == names
+
+
+async def test_a_base_url_stays_with_its_provider(configure):
+    configure(LOCAL + "temperature = 0")
+    async with open_workbench({"model": "ollama:x"}) as bench:
+        assert bench.agent.model.base_url is None
+        back = bench.model_named("openai-chat:other")
+        assert (back.base_url, back.temperature) == ("http://127.0.0.1:9/v1", 0)
+    async with open_workbench({}) as bench:
+        assert bench.model_named("ollama:x").base_url is None
+
+
+async def test_only_flags_override_an_agents_own(configure, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    source = "import trioagent\nbot = trioagent.Agent('ollama:own', system='own')"
+    (tmp_path / "configured_bot.py").write_text(source)
+    configure(LOCAL.replace("openai-chat", "ollama") + 'system = "file"\nmax_rounds = 7')
+    async with open_workbench({"agent": "configured_bot:bot"}) as bench:
+        agent = bench.agent
+        assert (agent.model.id, agent.model.base_url, agent.system) == ("ollama:own", None, "own")
+        assert agent.limits.rounds == 7
+    async with open_workbench({"agent": "configured_bot:bot", "system": "flag"}) as bench:
+        assert bench.agent.system == "flag"
+
+
+async def test_a_remembered_model_beats_only_the_file(configure, monkeypatch):
+    configure(LOCAL)
+    async with open_workbench({}) as bench:
+        bench.remember_model("ollama:kept")
+        assert bench.known_models() == ["openai-chat:file", "ollama:kept"]
+    async with open_workbench({}) as bench:
+        assert (bench.agent.model.id, bench.agent.model.base_url) == ("ollama:kept", None)
+        assert bench.settings.sources["model"].startswith("remembered in ")
+    monkeypatch.setenv("TRIOAGENT_MODEL", "nope:x")
+    with pytest.raises(BadSetup, match="model: TRIOAGENT_MODEL"):
+        async with open_workbench({}):
+            pass
+    assert config_file().read_text() == LOCAL
+
+
+async def test_settings_reach_the_model_in_run_after_run(configure, server):
+    configure(f'model = "openai-chat:x"\nbase_url = "{server.url}"\ntemperature = 0.25')
+    server.replies += [says("a"), says("b")]
+    async with open_workbench({"system": "Be terse."}) as bench:
+        for _ in range(2):
+            async with bench.open_run(None) as run:
+                await run.turn("hi")
+    assert [each["temperature"] for each in server.requests] == [0.25, 0.25]
+    assert server.requests[1]["messages"][0]["content"].startswith("Be terse.")
+
+
+@pytest.mark.slow
+async def test_an_mcp_tool_whose_name_is_taken_is_skipped(configure, tmp_path, capsys):
+    server = {"command": sys.executable, "args": [str(ROOT / "tests/support/mcp_sdk_server.py")]}
+    config_file().with_name("mcp.json").write_text(json.dumps({"mcpServers": {"s": server}}))
+    configure(LOCAL + 'mcp = ["mcp.json"]')
+    async with open_workbench({}) as bench, bench.open_run(None) as run:
+        name = run.tools[-1].name
+    source = f"from trioagent import tool\n@tool\ndef {name}() -> str:\n    'Mine.'\n"
+    (tmp_path / "mine.py").write_text(source)
+    async with open_workbench({"tools": ["mine.py"]}) as bench, bench.open_run(None) as run:
+        assert [each.spec.description for each in run.tools if each.name == name] == ["Mine."]
+    assert f"The MCP tool {name!r} is skipped" in capsys.readouterr().err

@@ -1,0 +1,126 @@
+"""The names of `trioagent`, which loads this module when one is first used."""
+
+from trioagent import failures, records
+from trioagent.engine.agent import Agent
+from trioagent.engine.context import RunContext, ToolContext
+from trioagent.engine.errors import AgentError
+from trioagent.engine.forms import Emit
+from trioagent.engine.hooks import Allow, Ask, Deny, Hook, Rewrite
+from trioagent.engine.io import IO, FileInfo
+from trioagent.engine.limits import Budget, Limits
+from trioagent.engine.model import Model, ModelRequest, Price
+from trioagent.engine.run import Run
+from trioagent.engine.services import MemoryStore, OnDelta, Provider, Services, Store
+from trioagent.engine.tool import Tool, tool
+from trioagent.schema.events import (
+    AskRequest,
+    Busy,
+    Compacted,
+    ConfirmRequest,
+    Error,
+    Event,
+    Fatal,
+    Idle,
+    Interrupted,
+    Lagged,
+    LoopWarning,
+    Memory,
+    QueueChanged,
+    ReasoningChunk,
+    Reply,
+    RequestClosed,
+    Retrying,
+    StreamChunk,
+    StreamDone,
+    Subagent,
+    SystemRefreshed,
+    TaskComplete,
+    ToolDone,
+    ToolProgress,
+    ToolStart,
+    TurnEnd,
+    TurnStart,
+)
+from trioagent.schema.failures import Failure
+from trioagent.schema.messages import (
+    Attachment,
+    Message,
+    ModelResponse,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+from trioagent.schema.skills import Skill
+from trioagent.wiring import open_run, open_services, run_once
+
+__all__ = [
+    "IO",
+    "Agent",
+    "AgentError",
+    "Allow",
+    "Ask",
+    "AskRequest",
+    "Attachment",
+    "Budget",
+    "Busy",
+    "Compacted",
+    "ConfirmRequest",
+    "Deny",
+    "Emit",
+    "Error",
+    "Event",
+    "Failure",
+    "Fatal",
+    "FileInfo",
+    "Hook",
+    "Idle",
+    "Interrupted",
+    "Lagged",
+    "Limits",
+    "LoopWarning",
+    "Memory",
+    "MemoryStore",
+    "Message",
+    "Model",
+    "ModelRequest",
+    "ModelResponse",
+    "OnDelta",
+    "Price",
+    "Provider",
+    "QueueChanged",
+    "Reasoning",
+    "ReasoningChunk",
+    "Reply",
+    "RequestClosed",
+    "Retrying",
+    "Rewrite",
+    "Run",
+    "RunContext",
+    "Services",
+    "Skill",
+    "Store",
+    "StreamChunk",
+    "StreamDone",
+    "Subagent",
+    "SystemRefreshed",
+    "TaskComplete",
+    "Text",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolDone",
+    "ToolProgress",
+    "ToolResult",
+    "ToolStart",
+    "TurnEnd",
+    "TurnStart",
+    "Usage",
+    "failures",
+    "open_run",
+    "open_services",
+    "records",
+    "run_once",
+    "tool",
+]

@@ -1,0 +1,93 @@
+"""API keys: from the environment, or else from `.env`, which may set nothing else."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from dotenv.parser import parse_stream
+
+from trioagent.cli.errors import BadSetup
+from trioagent.cli.terminal import remark
+from trioagent.documents import decode
+
+MAX_FILE_BYTES = 1024 * 1024
+# Each provider's default model and key variables, in the order in which they are tried.
+PROVIDERS = (
+    ("openrouter:anthropic/claude-sonnet-4.5", ("OPENROUTER_API_KEY",)),
+    ("anthropic:claude-sonnet-4-5", ("ANTHROPIC_API_KEY",)),
+    ("openai:gpt-5", ("OPENAI_API_KEY",)),
+    ("google:gemini-2.5-pro", ("GOOGLE_API_KEY", "GEMINI_API_KEY")),
+)
+VARIABLES = tuple(name for _, names in PROVIDERS for name in names)
+
+
+class Key(NamedTuple):
+    variable: str
+    secret: str
+    source: str
+    default_model: str
+
+    def __repr__(self) -> str:
+        return f"<{self.variable} from {self.source}>"
+
+
+def read_text(path: Path) -> str:
+    """A small file's text with LF line ends; none if it is not there. Raises `BadSetup`."""
+    try:
+        if not path.is_file():  # `.env` is often a virtual environment
+            return ""
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError("it is over 1 MiB")
+        text = decode(path.read_bytes()).text
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise BadSetup(f"{path} cannot be read: {cause}.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def find_keys() -> list[Key]:
+    """At most one key a provider. The environment's come first: a folder may be a stranger's."""
+    path = Path(".env").absolute()
+    sources: dict[str, Mapping[str, str]] = {"environment": os.environ, str(path): _read(path)}
+    keys: dict[str, Key] = {}
+    for source, values in sources.items():
+        for model, names in PROVIDERS:
+            for name in names:
+                if secret := values.get(name, "").strip():
+                    keys.setdefault(model, Key(name, secret, source, model))
+    return list(keys.values())
+
+
+def _read(path: Path) -> dict[str, str]:
+    values = {}
+    ignored = ("TRIOAGENT_", *(f"{name.partition('_')[0]}_BASE_URL" for name in VARIABLES))
+    for line in parse_stream(io.StringIO(read_text(path))):
+        name, value = line.key or "", (line.value or "").strip()
+        if line.error:  # other programs' lines are not ours to judge
+            if name := next((each for each in VARIABLES if each in line.original.string), ""):
+                raise BadSetup(f"{path}: cannot read {name}. Write it as {name}=KEY.")
+        elif name in VARIABLES:
+            if not (value.isascii() and value.isprintable()) or " " in value:
+                raise BadSetup(f"{path}: {name} holds a space, a curly quote or the like.")
+            values[name] = value
+        elif name.startswith(ignored):
+            remark(f"{path}: {name} is ignored, as only API keys are read from this file.")
+    return values
+
+
+@contextmanager
+def exported(keys: list[Key]) -> Iterator[None]:
+    """Put the keys where every model finds them, a fallback's or a subagent's too."""
+    before = {key.variable: os.environ.get(key.variable) for key in keys}
+    os.environ.update({key.variable: key.secret for key in keys})
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,39 @@
+"""`trioagent config`."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from trioagent.cli.config import NAMES, config_file, read_settings
+from trioagent.cli.keys import find_keys
+from trioagent.cli.loading import database, memory_file
+from trioagent.cli.terminal import plain, say
+
+MAX_COLUMN = 44  # a longer value pushes only its own source to the right
+
+
+async def show_config(flags: Mapping[str, Any]) -> int:
+    keys = find_keys()
+    settings = read_settings(flags, keys)
+    values = {name: getattr(settings.values, name) for name in NAMES}
+    values["memory"] = str(memory_file(settings.values))
+    values["db"] = str(database(settings.values.db).path)
+    if url := settings.values.base_url:  # its password or query may be a key
+        values["base_url"] = re.sub(r"\?.*", "?***", re.sub(r"[^/]*@", "***@", url))
+    default = "the agent's own" if flags.get("agent") else "default"
+    rows = [
+        (name, _shown(value), settings.sources.get(name, default if value is None else "default"))
+        for name, value in values.items()
+    ]
+    rows += [(key.variable, "(hidden)", key.source) for key in keys]
+    names = max(len(row[0]) for row in rows)
+    width = min(max(len(row[1]) for row in rows), MAX_COLUMN)
+    say(plain(f"File: {config_file()}{'' if config_file().is_file() else ' (not there)'}\n"))
+    for name, value, source in rows:
+        say(plain(f"{name:<{names}}  {value:<{width}}  {source}\n"))
+    return 0
+
+
+def _shown(value: object) -> str:
+    return "-" if value in (None, ()) else json.dumps(value, ensure_ascii=False)
