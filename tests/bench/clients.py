@@ -1,0 +1,128 @@
+"""Many WebSocket clients streaming at once, on loopback: python -m tests.bench.clients
+
+The server has a process of its own, whose memory is read from /proc, so this needs Linux.
+"""
+
+import json
+import resource
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import trio
+from trio_websocket import open_websocket_url
+
+from trioagent import Agent
+from trioagent.gateways import open_sessions
+from trioagent.gateways.websocket import serve_websocket
+from trioagent.stores import SQLiteStore
+from trioagent.testing import ScriptedProvider, fake_services
+
+CLIENTS, WORDS, WAVES = 1000, 40, 3
+IDLE_TIMEOUT, DEADLINE, MAX_MB = 1, 240, 300
+
+
+def reply_to(name):
+    return "".join(f"{name}:{n} " for n in range(WORDS))
+
+
+class Chorus:
+    """Holds each reply until all have been asked for, so that they really stream at once."""
+
+    def __init__(self):
+        self.waiting = 0
+        self.full = trio.Event()
+
+    async def complete(self, request, on_delta=None):
+        full = self.full
+        self.waiting += 1
+        if self.waiting == CLIENTS:
+            self.waiting, self.full = 0, trio.Event()
+            full.set()
+        await full.wait()
+        provider = ScriptedProvider([reply_to(request.history[-1].text)], delay=0.05)
+        return await provider.complete(request, on_delta)
+
+
+async def server(token, folder):
+    with trio.move_on_after(DEADLINE):
+        async with (
+            fake_services(provider=Chorus(), store=SQLiteStore(Path(folder, "db"))) as services,
+            open_sessions(Agent("m"), services, idle_timeout=IDLE_TIMEOUT) as sessions,
+            trio.open_nursery() as nursery,
+        ):
+            url = await nursery.start(partial(serve_websocket, sessions, token=token, port=0))
+            print(url.replace("http", "ws"), flush=True)
+
+
+class Wave:
+    def __init__(self):
+        self.events = self.streaming = self.most_streaming = self.whole = 0
+
+    async def client(self, url, token, name, task_status):
+        headers = [(b"Authorization", f"Bearer {token}".encode())]
+        async with open_websocket_url(f"{url}/sessions/{name}", extra_headers=headers) as ws:
+            task_status.started()
+            await ws.send_message(json.dumps({"type": "send", "text": name}))
+            text, types = "", []
+            while "idle" not in types[-1:]:
+                frame = json.loads(await ws.get_message())
+                types.append(frame["type"])
+                if frame["type"] == "stream_chunk":
+                    self.streaming += not text
+                    self.most_streaming = max(self.most_streaming, self.streaming)
+                    text += frame["text"]
+            self.streaming -= 1
+            self.events += len(types)
+            once = ["hello", "snapshot", "ack", "busy", "turn_start", "stream_done", "turn_end"]
+            self.whole += text == reply_to(name) and all(types.count(each) == 1 for each in once)
+
+
+def megabytes(pid, field):
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
+async def measure(pid, url, token):
+    print(f"at rest: {megabytes(pid, 'VmRSS'):.0f} MB")
+    after = []
+    with trio.fail_after(DEADLINE):
+        for number in range(WAVES):
+            wave, began = Wave(), time.monotonic()
+            async with trio.open_nursery() as nursery:
+                for n in range(CLIENTS):
+                    await nursery.start(wave.client, url, token, f"w{number}c{n}")
+            took = time.monotonic() - began
+            await trio.sleep(IDLE_TIMEOUT + 3)
+            after.append(megabytes(pid, "VmRSS"))
+            print(
+                f"wave {number + 1}: {wave.whole} whole replies, {wave.most_streaming} at once, "
+                f"{wave.events} frames in {took:.0f} s; peak {megabytes(pid, 'VmHWM'):.0f} MB, "
+                f"then {after[-1]:.0f} MB",
+                flush=True,
+            )
+            assert wave.whole == wave.most_streaming == CLIENTS
+    assert megabytes(pid, "VmHWM") < MAX_MB
+    assert after[-1] < after[0] * 1.2, "memory was neither given back nor reused"
+
+
+def main():
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
+    if sys.argv[1:]:
+        return trio.run(server, *sys.argv[1:])
+    token = secrets.token_hex()
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "tests.bench.clients", token, folder]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                trio.run(measure, process.pid, process.stdout.readline().strip(), token)
+            finally:
+                process.kill()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""`trioagent chat` at a terminal."""

@@ -1,0 +1,193 @@
+"""Events, as a person sees them. Nothing here is markup: all text goes in as `Text`."""
+
+import difflib
+import json
+from typing import Any
+
+import trio
+from rich.console import RenderableType
+from rich.text import Text
+
+import trioagent as ta
+from trioagent.cli.interactive.markdown import MarkdownStream
+from trioagent.cli.interactive.screen import Screen
+from trioagent.cli.slash import describe_usage
+from trioagent.cli.terminal import cut_off, explain, plain
+
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+FRAMES_PER_SECOND = 12
+RESULT_LINES = 4
+DIFF_LINES = 40
+
+
+def styled(text: str, style: str = "") -> Text:
+    return Text(plain(text), style)
+
+
+def one_line(*parts: tuple[str, str]) -> Text:
+    pieces = [(plain(text).replace("\n", " "), style) for text, style in parts]
+    return Text.assemble(*pieces, no_wrap=True, overflow="ellipsis")
+
+
+def coloured(text: str) -> list[Text]:
+    """Lines of text, coloured as a diff from its first hunk on."""
+    colours, lines = {}, []
+    for line in text.removesuffix("\n").split("\n"):
+        if line.startswith("@@ "):
+            colours = {"+": "green", "-": "red", "@": "cyan"}
+        lines.append(
+            Text(
+                plain(f"  {line.removesuffix(chr(13))}"), colours.get(line[:1], ""), overflow="fold"
+            )
+        )
+    return lines
+
+
+class _Call:
+    def __init__(self, start: ta.ToolStart, indent: str) -> None:
+        self.name, self.indent, self.began, self.progress = (
+            start.name,
+            indent,
+            trio.current_time(),
+            "",
+        )
+        self.arguments = start.arguments
+        shown = (
+            v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)
+            for v in start.arguments.values()
+        )
+        self._about = next(shown, "")[:300] if "path" in start.arguments else " ".join(shown)[:300]
+
+    def line(self, mark: str, style: str) -> Text:
+        took = f" {trio.current_time() - self.began:.1f}s "
+        return one_line(
+            (f"{self.indent}{mark} ", style), (self.name, "bold"), (took, "dim"), (self._about, "")
+        )
+
+
+class View:
+    def __init__(self, screen: Screen, run: ta.Run[Any, Any]) -> None:
+        self._screen = screen
+        self._run = run
+        self._stream: MarkdownStream | None = None
+        self._calls: dict[tuple[str, str], _Call] = {}
+        self._usage, self._context = ta.Usage(), 0
+        self._busy = trio.Event()
+        self.asking = False
+        self.approved: list[dict[str, Any]] = []  # arguments whose diff has been shown already
+
+    def print(self, *lines: RenderableType) -> None:
+        """Print after whatever of the reply is finished."""
+        finished = self._stream.finished() if self._stream else ()
+        self._screen.show([*finished, *lines], self._live())
+
+    async def animate(self) -> None:
+        while True:
+            await self._busy.wait()
+            self.print()
+            await trio.sleep(1 / FRAMES_PER_SECOND)
+
+    def see(self, event: ta.Event) -> None:
+        if isinstance(event, ta.StreamChunk | ta.ReasoningChunk):
+            dim = isinstance(event, ta.ReasoningChunk)
+            if self._stream is None or self._stream.dim != dim:
+                self._end_stream()
+                self._stream = MarkdownStream(dim=dim)
+            self._stream.add(event.text)
+            return
+        if not isinstance(event, ta.QueueChanged):
+            self._end_stream()
+        if lines := self._lines(event):
+            self.print(*lines)
+
+    def _end_stream(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream and (rest := list(stream.finished(ended=True))):
+            self.print(*rest, Text())
+
+    def _live(self) -> list[RenderableType]:
+        frame = SPINNER[int(trio.current_time() * FRAMES_PER_SECOND) % len(SPINNER)]
+        lines = self._stream.tail() if self._stream else []
+        for call in self._calls.values():
+            lines.append(call.line(frame, "cyan"))
+            lines += [one_line((f"{call.indent}  {call.progress}", "dim"))] * bool(call.progress)
+        if self._busy.is_set() and not self._calls and not self.asking:
+            lines.append(one_line((frame, "cyan"), (" Ctrl-C interrupts; typing steers", "dim")))
+        return lines
+
+    def _lines(self, event: ta.Event) -> list[RenderableType]:
+        match event:
+            case ta.Busy():
+                self._busy.set()
+            case ta.Idle():
+                self._busy = trio.Event()
+                self.print()
+            case ta.StreamDone(usage=usage):
+                self._usage += usage or ta.Usage()
+                self._context = usage.total_tokens if usage else self._context
+                return [styled(why, "yellow")] if (why := cut_off(event)) else []
+            case ta.Retrying(failure=failure, delay=delay):
+                return [styled(f"↻ Trying again in {delay:.0f} s: {explain(failure)}", "yellow")]
+            case ta.Compacted(tokens_before=before, tokens_after=after):
+                return [styled(f"⇣ Compacted from about {before:,} tokens to {after:,}", "dim")]
+            case ta.LoopWarning(message=message):
+                return [styled(f"! The model was warned: {message}", "yellow")]
+            case ta.TaskComplete(summary=summary):
+                (stream := MarkdownStream()).add(summary)
+                return [*stream.finished(ended=True), Text()]
+            case ta.Error(failure=failure) | ta.Fatal(failure=failure):
+                return [styled(f"Error: {explain(failure)}", "red")]
+            case ta.TurnEnd(outcome=outcome):
+                return [self._status(outcome), Text()]
+            case _:
+                return self._tool_lines(event)
+        return []
+
+    def _tool_lines(
+        self, event: ta.Event, session: str = "", indent: str = ""
+    ) -> list[RenderableType]:
+        match event:
+            case ta.Subagent():
+                if isinstance(event.event, ta.StreamDone):
+                    self._usage += event.event.usage or ta.Usage()
+                return self._tool_lines(event.event, event.session, f"{indent}  ")
+            case ta.ToolStart():
+                self._calls[session, event.id] = _Call(event, indent)
+            case ta.ToolProgress() if call := self._calls.get((session, event.id)):
+                call.progress = event.text.rstrip().rpartition("\n")[2][:300]
+            case ta.ToolDone() if call := self._calls.pop((session, event.id), None):
+                head = call.line(*(("✓", "green") if event.ok else ("✗", "red")))
+                return [head, *self._edit(call, event), *_excerpt(event.output, indent), Text()]
+        return []
+
+    def _edit(self, call: _Call, done: ta.ToolDone) -> list[Text]:
+        """The change, if no approval has shown it."""
+        match call.arguments:
+            case _ if not done.ok or call.arguments in self.approved:
+                return []
+            case {"old": str(old), "new": str(new)}:
+                lines = list(
+                    difflib.unified_diff(
+                        old[:9999].split("\n"), new[:9999].split("\n"), lineterm=""
+                    )
+                )
+                return coloured("\n".join(lines[2:]))[1:DIFF_LINES]
+            case {"patch": str(patch)}:
+                return coloured(patch)[:DIFF_LINES]
+        return []
+
+    def _status(self, outcome: str) -> Text:
+        model, usage, self._usage, self.approved = self._run.model, self._usage, ta.Usage(), []
+        context = f"{self._context:,}"
+        if model.context_window:
+            context = f"{self._context / model.context_window:.0%}"
+        how = {"interrupted": "Interrupted · ", "limit": "Stopped at a limit · "}.get(outcome, "")
+        spent = f" · {describe_usage(usage)} · context {context}" if usage.total_tokens else ""
+        return Text.assemble((how, "yellow"), styled(model.id + spent, "dim"))
+
+
+def _excerpt(output: str, indent: str) -> list[Text]:
+    lines = output.strip().split("\n") if output.strip() else []
+    if len(lines) > RESULT_LINES:
+        lines[RESULT_LINES - 1 :] = [f"… {len(lines) - RESULT_LINES + 1:,} more lines"]
+    return [one_line((f"{indent}  {line[:400].rstrip()}", "dim")) for line in lines]

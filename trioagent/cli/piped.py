@@ -1,0 +1,51 @@
+"""`trioagent chat` with pipes: one message a line, plain text out, and nobody to approve."""
+
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from trioagent import AskRequest, ConfirmRequest, Run
+from trioagent.cli.asking import agreed, answer
+from trioagent.cli.command import Command
+from trioagent.cli.conversation import EXPECTED, Conversation, Leave, problem
+from trioagent.cli.loading import Workbench
+from trioagent.cli.printing import Printer
+from trioagent.cli.resuming import QUEUED, WAITING, carry_on
+from trioagent.cli.terminal import Lines, remark, say
+
+
+class Piped:
+    def __init__(self, bench: Workbench, commands: Sequence[Command]) -> None:
+        self._bench = bench
+        self._commands = commands
+        self._lines = Lines()
+        self._printer = Printer()
+        self.exit_code = 0
+
+    async def hold(self, run: Run[Any, Any]) -> None:
+        chat = Conversation(self._bench, run, self._commands, partial(agreed, lines=self._lines))
+        if not await carry_on(run, self._lines, self._printer):
+            self.exit_code = 1
+        while (line := await self._lines.read("> ")) is not None:
+            try:
+                if found := chat.command_in(line):
+                    say(f"{said}\n" if (said := await found[0].run(chat, found[1])) else "")
+                elif line.strip():
+                    await self._take_turn(run, await chat.message(line))
+            except BrokenPipeError:
+                raise
+            except EXPECTED as error:
+                remark(problem(error))
+                self.exit_code = 1
+        raise Leave
+
+    async def _take_turn(self, run: Run[Any, Any], message: object) -> None:
+        async with run.stream(message, answers=sys.stdin.isatty()) as events:
+            async for event in events:
+                self._printer.show(event)
+                if isinstance(event, ConfirmRequest | AskRequest):
+                    await answer(run, event, self._lines)
+        if events.reply.outcome == "suspended":
+            remark(QUEUED)
+            self.exit_code = WAITING
