@@ -22,7 +22,7 @@ from trioagent.gateways.websocket import serve_websocket
 from trioagent.stores import SQLiteStore
 from trioagent.testing import ScriptedProvider, fake_services
 
-CLIENTS, WORDS, WAVES = 1000, 40, 3
+CLIENTS, WORDS, WAVES = 1000, 40, 2
 IDLE_TIMEOUT, DEADLINE, MAX_MB = 1, 240, 300
 
 

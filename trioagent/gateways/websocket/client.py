@@ -1,0 +1,92 @@
+"""One connected client: its commands in, its seat's events out."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import trio
+from trio_websocket import ConnectionClosed, WebSocketConnection
+
+from trioagent.engine.errors import AgentError, open_plain_nursery
+from trioagent.gateways import protocol as wire
+from trioagent.gateways.sessions import Seat
+from trioagent.gateways.websocket.frames import decode, encode
+from trioagent.schema.events import Lagged
+from trioagent.schema.messages import Message
+
+MAX_WAITING_COMMANDS = 64
+PING_INTERVAL = 20
+
+_Received = wire.ClientFrame | wire.Refused
+
+
+class Client:
+    def __init__(
+        self, socket: WebSocketConnection, seat: Seat, reseat: Callable[[], Awaitable[Seat]]
+    ) -> None:
+        self._socket = socket
+        self._seat = seat
+        self._reseat = reseat
+
+    async def serve(self, user: str | None) -> None:
+        """Returns once the socket has closed and the commands that it brought are carried out."""
+        await self._send(wire.Hello(wire.VERSION, user))
+        await self._send(self._seat.snapshot)
+        received, waiting = trio.open_memory_channel[_Received](MAX_WAITING_COMMANDS)
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(self._read, received)
+            nursery.start_soon(self._relay)
+            nursery.start_soon(self._ping)
+            async for each in waiting:
+                await self._send(each if isinstance(each, wire.Refused) else await self._obey(each))
+            nursery.cancel_scope.cancel()
+
+    async def _read(self, received: trio.MemorySendChannel[_Received]) -> None:
+        """Never waits for a command: pings are answered only while the socket is read."""
+        with received, suppress(ConnectionClosed):
+            while True:
+                command = decode(await self._socket.get_message())
+                try:
+                    received.send_nowait(command)
+                except trio.WouldBlock:
+                    full = f"{MAX_WAITING_COMMANDS} commands are waiting already."
+                    await self._send(wire.Refused(full, command.ref))
+
+    async def _obey(self, command: wire.ClientFrame) -> wire.Ack | wire.Refused:
+        seat = self._seat
+        try:
+            match command:
+                case wire.Send():
+                    add = seat.steer if isinstance(command, wire.Steer) else seat.send
+                    files = command.attachments
+                    content = [command.text, *files] if files else command.text
+                    return wire.Ack(command.ref, turn=await add(Message(content, command.id)))
+                case wire.Interrupt():
+                    ok = seat.interrupt(command.turn)
+                case wire.Confirm():
+                    ok = seat.confirm(command.id, ok=command.ok, reason=command.reason)
+                case wire.Answer():
+                    ok = seat.answer(command.id, command.text)
+        except (AgentError, TypeError, ValueError, trio.ClosedResourceError) as error:
+            return wire.Refused(str(error), command.ref)
+        return wire.Ack(command.ref, ok)
+
+    async def _relay(self) -> None:
+        with suppress(AgentError):  # from a new seat, during a drain
+            while (event := await anext(self._seat.events, None)) is not None:
+                if isinstance(event, Lagged):
+                    self._seat = await self._reseat()
+                    await self._send(self._seat.snapshot)
+                else:
+                    await self._send(event)
+        await self._socket.aclose(1001, "The session's run has closed.")
+
+    async def _ping(self) -> None:
+        """Gives a live client something to say, since a silent one is dropped."""
+        with suppress(ConnectionClosed):
+            while True:
+                await trio.sleep(PING_INTERVAL)
+                await self._socket.ping()
+
+    async def _send(self, frame: wire.ServerFrame) -> None:
+        with suppress(ConnectionClosed):  # `_read` sees that too, after the last command
+            await self._socket.send_message(encode(frame))

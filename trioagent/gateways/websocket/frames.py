@@ -1,0 +1,51 @@
+"""The protocol's frames as JSON text, and their schema."""
+
+from typing import Any
+
+import msgspec
+
+from trioagent.engine.shapes import to_builtins
+from trioagent.gateways.protocol import VERSION, ClientFrame, Refused, ServerFrame
+from trioagent.schema.base import scrubbed
+
+
+class _Referring(msgspec.Struct):
+    ref: str | int | None = None
+
+
+def decode(data: str | bytes) -> ClientFrame | Refused:
+    """The command in a frame, or the answer to a frame that holds none."""
+    if not isinstance(data, str):
+        return Refused("Bad frame: frames are JSON text, not binary.")
+    try:
+        command: ClientFrame = msgspec.json.decode(data, type=ClientFrame)
+    except RecursionError:
+        return Refused("Bad frame: it is nested too deeply.")
+    except (msgspec.DecodeError, ValueError) as error:
+        return Refused(f"Bad frame: {str(error)[:300]}", _ref_in(data))
+    return command
+
+
+def _ref_in(data: str) -> str | int | None:
+    try:
+        return msgspec.json.decode(data, type=_Referring).ref
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
+
+
+def encode(frame: ServerFrame) -> str:
+    try:
+        return msgspec.json.encode(frame, enc_hook=to_builtins).decode()
+    except UnicodeEncodeError:
+        return msgspec.json.encode(scrubbed(to_builtins(frame))).decode()
+
+
+def protocol_schema() -> dict[str, Any]:
+    """The JSON Schema of any frame. `$defs` has `ClientFrame` and `ServerFrame` for each side's."""
+    (client, server), definitions = msgspec.json.schema_components([ClientFrame, ServerFrame])
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"The trioagent WebSocket protocol, version {VERSION}",
+        "anyOf": [{"$ref": "#/$defs/ClientFrame"}, {"$ref": "#/$defs/ServerFrame"}],
+        "$defs": {"ClientFrame": client, "ServerFrame": server, **definitions},
+    }

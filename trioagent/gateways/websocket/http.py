@@ -1,0 +1,123 @@
+"""Just enough HTTP to serve a few files and a socket on one port: one request a connection."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import h11
+import trio
+
+from trioagent.schema.base import well_formed
+
+MAX_HEAD = 32 * 1024
+HEAD_TIMEOUT = 10
+SILENCE_TIMEOUT = 60
+_PIECE = 64 * 1024
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+
+
+class Rejection(Exception):
+    """Ends a request with this status and this text."""
+
+    def __init__(self, status: int, text: str, *headers: tuple[str, str]) -> None:
+        super().__init__(well_formed(text))
+        self.status = status
+        self.headers = headers
+
+
+@dataclass(frozen=True, repr=False)  # the headers hold the token
+class Head:
+    method: str
+    path: str
+    headers: dict[str, str]
+
+    def items(self, header: str) -> list[str]:
+        return [each.strip() for each in self.headers.get(header, "").split(",")]
+
+
+class Peer(trio.abc.Stream):
+    """A connection whose request head can be read twice, and whose `patience` ends in silence."""
+
+    def __init__(self, stream: trio.SocketStream) -> None:
+        self.patience = trio.CancelScope()
+        self.answered = False
+        self._stream = stream
+        self._replay = b""
+
+    async def read_head(self) -> Head:
+        parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD)
+        self._heard()
+        try:
+            with trio.fail_after(HEAD_TIMEOUT):
+                while (event := parser.next_event()) is h11.NEED_DATA:
+                    if len(self._replay) >= MAX_HEAD:
+                        raise Rejection(431, f"A request's head is at most {MAX_HEAD} bytes.")
+                    data = bytes(await self._stream.receive_some(MAX_HEAD - len(self._replay)))
+                    self._replay += data
+                    parser.receive_data(data)
+        except trio.TooSlowError:
+            raise Rejection(408, f"No request came in {HEAD_TIMEOUT} seconds.") from None
+        except h11.RemoteProtocolError:  # its message may quote the token
+            raise Rejection(400, "That is not an HTTP request.") from None
+        if not isinstance(event, h11.Request):
+            raise trio.BrokenResourceError
+        headers: dict[str, str] = {}
+        for raw_name, raw_value in event.headers:
+            name, value = raw_name.decode(), raw_value.decode("latin-1")
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+        return Head(event.method.decode(), event.target.decode().partition("?")[0], headers)
+
+    async def respond(
+        self, status: int, body: bytes, media_type: str, extra: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        headers = [
+            ("Content-Type", f"{media_type}; charset=utf-8"),
+            ("Content-Length", str(len(body))),
+            ("Content-Security-Policy", _POLICY),
+            ("X-Content-Type-Options", "nosniff"),
+            ("Referrer-Policy", "no-referrer"),
+            ("Cache-Control", "no-store"),
+            ("Connection", "close"),
+            *extra,
+        ]
+        response = h11.Response(
+            status_code=status, headers=headers, reason=HTTPStatus(status).phrase
+        )
+        await self.send_all(h11.Connection(h11.SERVER).send(response) + body)
+
+    async def linger(self) -> None:
+        """Closing with data unread resets the connection, which can lose our last words."""
+        with trio.move_on_after(1), suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            await self._stream.send_eof()
+            while await self._stream.receive_some():
+                pass
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        if self._replay:
+            await trio.lowlevel.checkpoint()
+            data = self._replay[:max_bytes]
+            self._replay = self._replay[len(data) :]
+            return data
+        data = bytes(await self._stream.receive_some(max_bytes))
+        self._heard()
+        return data
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        self.answered = True
+        for start in range(0, len(data), _PIECE):
+            await self._stream.send_all(data[start : start + _PIECE])
+            if start:  # a client that is taking in a long frame cannot answer a ping
+                self._heard()
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+    def _heard(self) -> None:
+        self.patience.deadline = trio.current_time() + SILENCE_TIMEOUT

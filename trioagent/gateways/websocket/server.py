@@ -1,0 +1,188 @@
+"""Listens, and routes each request to a file, a list or a session's socket."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
+
+import msgspec
+import trio
+from trio_websocket import ConnectionClosed, wrap_server_stream
+
+from trioagent.engine.errors import AgentError, open_plain_nursery
+from trioagent.engine.intake import check_id
+from trioagent.gateways.protocol import VERSION
+from trioagent.gateways.sessions import Seat, Sessions
+from trioagent.gateways.websocket.access import Access, Authenticate
+from trioagent.gateways.websocket.client import Client
+from trioagent.gateways.websocket.frames import protocol_schema
+from trioagent.gateways.websocket.http import HEAD_TIMEOUT, Head, Peer, Rejection
+from trioagent.schema import failures
+
+logger = logging.getLogger("trioagent")
+
+SUBPROTOCOL = f"trioagent.v{VERSION}"
+MAX_FRAME = 8 * 1024 * 1024
+SPARE_CONNECTIONS = 1024  # for plain requests and handshakes, so that a full server can say so
+PARTING_TIME = 2
+
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/app.js": ("app.js", "text/javascript"),
+    "/markdown.js": ("markdown.js", "text/javascript"),
+    "/style.css": ("style.css", "text/css"),
+}
+_STATUSES: dict[type, int] = {failures.PermissionDenied: 403, failures.SessionBusy: 409}
+_GONE = (trio.BrokenResourceError, trio.ClosedResourceError, ConnectionClosed)
+
+
+async def serve_websocket(
+    sessions: Sessions,
+    *,
+    token: str | None = None,
+    authenticate: Authenticate | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8765,
+    origins: Iterable[str] = (),
+    max_connections: int = 2000,
+    task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Serve sessions and the chat page until cancelled. `nursery.start` returns the base URL.
+
+    Args:
+        token: The one token that lets a client in. Its user is None.
+        authenticate: In place of `token`: given a token, returns its user, or None to refuse it.
+        origins: Web origins that may connect, besides the server's own.
+        max_connections: How many sockets may be open.
+    """
+    if max_connections < 1:
+        raise ValueError("max_connections must be above zero.")
+    if not 0 <= port <= 65535:
+        raise ValueError(f"A port is from 0 to 65535, not {port}.")
+    server = _Server(sessions, Access(token, authenticate, origins), max_connections)
+    stopped = trio.Event()
+
+    async def keep_connections(task_status: trio.TaskStatus[trio.Nursery]) -> None:
+        async with trio.open_nursery() as connections:
+            task_status.started(connections)
+            await stopped.wait()
+
+    async with AsyncExitStack() as stack:
+        listeners = await trio.open_tcp_listeners(port, host=host)
+        for listener in listeners:
+            stack.callback(listener.socket.close)
+        nursery = await stack.enter_async_context(open_plain_nursery())
+        connections: trio.Nursery = await nursery.start(keep_connections)
+        connections.cancel_scope.shield = True
+        try:
+            listen = partial(trio.serve_listeners, handler_nursery=connections)
+            await nursery.start(listen, server.handle, listeners)
+            address, port = listeners[0].socket.getsockname()[:2]
+            task_status.started(f"http://{f'[{address}]' if ':' in address else address}:{port}")
+            await trio.sleep_forever()
+        finally:
+            # A host cancels as soon as a drain returns, when the last events are still unsent.
+            connections.cancel_scope.relative_deadline = PARTING_TIME if sessions._draining else 0
+            stopped.set()
+
+
+class _Server:
+    def __init__(self, sessions: Sessions, access: Access, max_sockets: int) -> None:
+        self._sessions = sessions
+        self._access = access
+        self._max_sockets = max_sockets
+        self._sockets = 0
+        self._connections = 0
+        self._schema = msgspec.json.encode(protocol_schema())
+
+    async def handle(self, stream: trio.SocketStream) -> None:
+        if self._connections >= self._max_sockets + SPARE_CONNECTIONS:
+            return
+        self._connections += 1
+        peer = Peer(stream)
+        try:
+            with peer.patience, suppress(*_GONE):
+                if (no := await self._try(peer)) and not peer.answered:
+                    await peer.respond(no.status, f"{no}\n".encode(), "text/plain", no.headers)
+                await peer.linger()
+        finally:
+            self._connections -= 1
+
+    async def _try(self, peer: Peer) -> Rejection | None:
+        try:
+            await self._route(peer, await peer.read_head())
+        except Rejection as rejection:
+            return rejection.with_traceback(None)
+        except AgentError as error:
+            return Rejection(_STATUSES.get(type(error.failure), 503), str(error))
+        except Exception as error:  # one connection's trouble must not end the others
+            if not isinstance(error, _GONE):
+                logger.exception("A connection's handler failed")
+            return Rejection(500, "The server failed. Its log says why.")
+        return None
+
+    async def _route(self, peer: Peer, head: Head) -> None:
+        if head.method != "GET":
+            raise Rejection(405, "Only GET is served.", ("Allow", "GET"))
+        if head.path == "/health":
+            if self._sessions._draining:
+                raise Rejection(503, "The server is shutting down.")
+            await peer.respond(200, b'{"status":"ok"}', "application/json")
+        elif head.path == "/protocol.json":
+            await peer.respond(200, self._schema, "application/json")
+        elif head.path == "/sessions":
+            found = await self._sessions.list(await self._access.user(head))
+            await peer.respond(200, msgspec.json.encode(found), "application/json")
+        elif head.path.startswith("/sessions/"):
+            await self._admit(peer, head)
+        elif head.path in _FILES:
+            name, media_type = _FILES[head.path]
+            body = await trio.Path(Path(__file__).parent, "static", name).read_bytes()
+            await peer.respond(200, body, media_type)
+        else:
+            raise Rejection(404, "There is nothing here.")
+
+    async def _admit(self, peer: Peer, head: Head) -> None:
+        user = await self._access.user(head)
+        if head.headers.get("upgrade", "").lower() != "websocket":
+            raise Rejection(426, "This is a WebSocket.", ("Upgrade", "websocket"))
+        offered = head.items("sec-websocket-protocol")
+        if any(offered) and SUBPROTOCOL not in offered:
+            raise Rejection(400, f"This server's subprotocol is {SUBPROTOCOL}.")
+        if self._sockets >= self._max_sockets:
+            raise Rejection(503, f"{self._max_sockets} clients are connected already.")
+        self._sockets += 1
+        try:
+            await self._converse(peer, _session_in(head), user, any(offered))
+        finally:
+            self._sockets -= 1
+
+    async def _converse(self, peer: Peer, session: str, user: str | None, named: bool) -> None:
+        async with AsyncExitStack() as held, open_plain_nursery() as nursery:
+
+            async def take_seat() -> Seat:
+                """Leaves the old seat only afterwards, so that the run never looks vacant."""
+                async with held.pop_all():
+                    return await held.enter_async_context(self._sessions.attach(session, user))
+
+            seat = await take_seat()
+            # trio-websocket answers a malformed handshake itself, and then never returns.
+            with trio.move_on_after(HEAD_TIMEOUT) as handshake:
+                request = await wrap_server_stream(nursery, peer, max_message_size=MAX_FRAME)
+                socket = await request.accept(subprotocol=SUBPROTOCOL if named else None)
+            if not handshake.cancelled_caught:
+                await Client(socket, seat, take_seat).serve(user)
+            nursery.cancel_scope.cancel()
+
+
+def _session_in(head: Head) -> str:
+    try:
+        session = unquote(head.path.removeprefix("/sessions/"), errors="strict")
+        check_id("session id", session)
+    except ValueError as error:
+        raise Rejection(400, f"Bad session id: {error}") from None
+    if "/" in session:
+        raise Rejection(400, "Bad session id: it cannot hold a slash.")
+    return session
