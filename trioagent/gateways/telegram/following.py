@@ -1,0 +1,162 @@
+"""Shows one session's turns in its chat, holding a seat only while there is something to show."""
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import msgspec
+import trio
+
+from trioagent.gateways.sessions import Seat, Sessions
+from trioagent.gateways.telegram.outbox import Draft, Outbox
+from trioagent.schema import events as ev
+
+logger = logging.getLogger("trioagent")
+
+LINGER = 1.0
+REQUEST_PATIENCE = 60.0
+
+
+def user_name(sender: int) -> str:
+    return f"telegram:{sender}"
+
+
+class Follower:
+    def __init__(
+        self,
+        nursery: trio.Nursery,
+        sessions: Sessions,
+        outbox: Outbox,
+        session: str,
+        chat: int,
+        sender: int,
+    ) -> None:
+        self.session = session
+        self.requests: dict[str, ev.Request] = {}
+        self.turns: list[str] = []  # those that have not ended, oldest first
+        self._nursery = nursery
+        self._sessions = sessions
+        self._outbox = outbox
+        self._chat = chat
+        self._sender = sender
+        self._seat: Seat | None = None
+        self._attaching = trio.Lock()
+        self._borrowers = 0
+        self._returned_at = -math.inf
+        self._busy = False
+        self._reply = Draft(markdown=True)
+        self._prompts: dict[str, Draft] = {}
+        self._closures = trio.lowlevel.ParkingLot()
+
+    @asynccontextmanager
+    async def seat(self) -> AsyncIterator[Seat]:
+        """Borrow the seat, attaching if need be. Whatever is done with it gets shown."""
+        self._borrowers += 1
+        try:
+            async with self._attaching:
+                seat = self._seat or await self._nursery.start(self._follow, name=self.session)
+            yield seat
+        finally:
+            self._borrowers -= 1
+            self._returned_at = trio.current_time()
+
+    def key(self, request: ev.Request) -> str:
+        """What a button carries. Ids alone recur, in other sessions and in a store made afresh."""
+        named = msgspec.json.encode([self.session, request], order="sorted")
+        return f"{self._sender}:{hashlib.sha256(named).hexdigest()[:32]}"
+
+    async def until_closed(self, request: ev.Request) -> None:
+        with trio.move_on_after(10):
+            while request.id in self.requests:
+                await self._closures.park()
+
+    async def _follow(self, task_status: trio.TaskStatus[Seat]) -> None:
+        async with self._sessions.attach(self.session, user_name(self._sender)) as seat:
+            self._seat, self._busy = seat, seat.snapshot.busy
+            self.requests, self._reply = {}, Draft(markdown=True)
+            for event in [*seat.snapshot.events, *seat.snapshot.requests]:
+                self._show(event)
+            task_status.started(seat)
+            try:
+                await self._read(seat)
+            except Exception:  # one chat's trouble must not end the others
+                logger.exception("Following session %s failed", self.session)
+            finally:
+                self._seat = None
+
+    async def _read(self, seat: Seat) -> None:
+        while True:
+            patience = REQUEST_PATIENCE if self.requests else math.inf if self._busy else LINGER
+            with trio.move_on_after(patience) as quiet:
+                if (event := await anext(seat.events, None)) is None:
+                    return
+                self._show(event)
+            in_use = self._borrowers or trio.current_time() < self._returned_at + LINGER
+            if quiet.cancelled_caught and not in_use:
+                return
+
+    def _show(self, event: ev.Event) -> None:
+        match event:
+            case ev.StreamChunk(text=text):
+                self._write(self._reply.text + text)
+            case ev.Lagged():
+                self._write(self._reply.text + " [some text was missed] ")
+            case ev.Retrying():
+                self._write("")
+            case ev.StreamDone():
+                self._reply = Draft(markdown=True)
+            case ev.ConfirmRequest() | ev.AskRequest():
+                self._ask(event)
+            case ev.RequestClosed():
+                self._close(event)
+            case ev.TaskComplete(summary=summary):
+                self._outbox.show(self._chat, Draft(summary, markdown=True))
+            case ev.Interrupted():
+                self._outbox.say(self._chat, "Stopped.")
+            case ev.Error(failure=failure) | ev.Fatal(failure=failure):
+                self._outbox.say(self._chat, f"Error: {failure.message}")
+            case ev.TurnEnd(outcome=outcome):
+                self._reply = Draft(markdown=True)
+                if outcome == "limit":
+                    self._outbox.say(self._chat, "The turn reached its limit.")
+                if outcome != "suspended" and event.turn in self.turns:
+                    self.turns.remove(event.turn)
+            case ev.Busy() | ev.Idle():
+                self._busy = isinstance(event, ev.Busy)
+
+    def _write(self, text: str) -> None:
+        self._reply.text = text
+        self._outbox.show(self._chat, self._reply)
+
+    def _ask(self, request: ev.Request) -> None:
+        self.requests[request.id] = request
+        if request.id in self._prompts:
+            return
+        if isinstance(request, ev.AskRequest):
+            prompt = Draft(f"{request.question}\n\nYour next message is the answer.")
+        else:
+            arguments = json.dumps(request.arguments, indent=2, ensure_ascii=False)
+            key = self.key(request)
+            prompt = Draft(
+                _visible(f"{request.reason}\n\n{request.tool} {arguments}"),
+                buttons={"Approve": f"y:{key}", "Deny": f"n:{key}"},
+            )
+        self._prompts[request.id] = prompt
+        self._outbox.show(self._chat, prompt)
+
+    def _close(self, closed: ev.RequestClosed) -> None:
+        self.requests.pop(closed.id, None)
+        self._closures.unpark_all()
+        if (prompt := self._prompts.pop(closed.id, None)) and prompt.buttons:
+            why = f": {closed.reason}" if closed.reason else ""
+            prompt.text += "\n\nApproved." if closed.ok else f"\n\nDenied{why}."
+            prompt.buttons = {}
+            self._outbox.show(self._chat, prompt)
+
+
+def _visible(text: str) -> str:
+    """Spell out the characters that could hide or reorder part of what is being approved."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,133 @@
+"""Keeps each chat's messages up to date, in order and at Telegram's pace.
+
+Writers change a draft and never wait. What is sent is the draft as it stands when its turn comes,
+so a slow or limited chat skips versions, but not text.
+"""
+
+import logging
+import math
+from dataclasses import dataclass, field
+
+import trio
+
+from trioagent.gateways.telegram.api import ApiError, BotApi
+from trioagent.gateways.telegram.markup import Piece, pieces
+from trioagent.gateways.telegram.updates import ChatMessage
+from trioagent.schema.base import well_formed
+
+logger = logging.getLogger("trioagent")
+
+PRIVATE_PACE = 1.0
+GROUP_PACE = 3.0
+CLOSING_GRACE = 5.0
+
+Buttons = dict[str, str]  # the data of each label
+_Content = tuple[Piece, Buttons]
+
+
+@dataclass(eq=False)
+class Draft:
+    """A text, and the messages that show it. Its buttons go under the last of them."""
+
+    text: str = ""
+    markdown: bool = False
+    buttons: Buttons = field(default_factory=dict)
+    styled: bool = True
+    sent: list[tuple[int, _Content]] = field(default_factory=list)
+
+    def wanted(self) -> list[_Content]:
+        found = pieces(well_formed(self.text), markdown=self.markdown)
+        return [
+            (each if self.styled else Piece(each.text, []), self.buttons if n == len(found) else {})
+            for n, each in enumerate(found, 1)
+        ]
+
+
+class Outbox:
+    def __init__(self, api: BotApi, nursery: trio.Nursery) -> None:
+        self._api = api
+        self._nursery = nursery
+        self._stale: dict[int, dict[Draft, None]] = {}
+        self._writers: dict[int, trio.CancelScope] = {}
+        self._deadline = math.inf
+
+    def show(self, chat: int, draft: Draft) -> None:
+        self._stale.setdefault(chat, {})[draft] = None
+        if chat not in self._writers:
+            self._writers[chat] = trio.CancelScope(shield=True, deadline=self._deadline)
+            self._nursery.start_soon(self._write, chat, name=f"telegram chat {chat}")
+
+    def say(self, chat: int, text: str) -> None:
+        self.show(chat, Draft(text))
+
+    def close(self) -> None:
+        """Give what is unsent a moment to go out, even under cancellation."""
+        self._deadline = trio.current_time() + CLOSING_GRACE
+        for chat, writer in self._writers.items():
+            writer.deadline = self._deadline if self._stale[chat] else -math.inf
+
+    async def _write(self, chat: int) -> None:
+        stale, failures = self._stale[chat], 0
+        with self._writers[chat]:
+            while stale:
+                draft = next(iter(stale))
+                delay = GROUP_PACE if chat < 0 else PRIVATE_PACE
+                try:
+                    if not await self._advance(chat, draft):
+                        del stale[draft]
+                        continue
+                    failures = 0
+                    if draft.wanted() == [content for _, content in draft.sent]:
+                        del stale[draft]
+                except ApiError as error:
+                    logger.warning("Telegram did not take a message for chat %s: %s", chat, error)
+                    if error.is_passing:
+                        failures += 1
+                        delay = max(delay, error.delay(failures))
+                    elif draft.markdown and draft.styled and "entit" in str(error).lower():
+                        draft.styled = False
+                    else:
+                        del stale[draft]
+                if stale or self._deadline == math.inf:
+                    await trio.sleep(delay)
+        del self._stale[chat], self._writers[chat]
+
+    async def _advance(self, chat: int, draft: Draft) -> bool:
+        """Make the one call that the draft needs first; False if it needs none."""
+        wanted, sent = draft.wanted(), draft.sent
+        for n, content in enumerate(wanted):
+            if n == len(sent):
+                made = await self._api.call("sendMessage", ChatMessage, **_fields(chat, content))
+                sent.append((made.message_id, content))
+                return True
+            id, shown = sent[n]
+            if shown != content:
+                try:
+                    fields = _fields(chat, content)
+                    await self._api.call("editMessageText", object, message_id=id, **fields)
+                except ApiError as error:
+                    if "message to edit not found" in str(error):  # someone deleted it
+                        del sent[n:]
+                        return True
+                    if "message is not modified" not in str(error):
+                        raise
+                sent[n] = id, content
+                return True
+        if len(sent) > len(wanted):
+            await self._api.call("deleteMessage", object, chat_id=chat, message_id=sent[-1][0])
+            sent.pop()
+            return True
+        return False
+
+
+def _fields(chat: int, content: _Content) -> dict[str, object]:
+    piece, buttons = content
+    row = [{"text": label, "callback_data": data} for label, data in buttons.items()]
+    return {
+        "chat_id": chat,
+        "text": piece.text,
+        "entities": piece.entities or None,
+        "reply_markup": {"inline_keyboard": [row]} if row else None,
+        # A preview would fetch any address that the model writes, with whatever it put in it.
+        "link_preview_options": {"is_disabled": True},
+    }

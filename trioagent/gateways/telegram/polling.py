@@ -1,0 +1,204 @@
+"""Fetches updates, hands each to its conversation, and confirms those that are dealt with."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import trio
+
+from trioagent.engine.errors import AgentError, open_plain_nursery
+from trioagent.gateways.sessions import Sessions
+from trioagent.gateways.telegram.api import ApiError, BotApi
+from trioagent.gateways.telegram.conversation import NOT_OPEN, Bot, Conversation
+from trioagent.gateways.telegram.outbox import Outbox
+from trioagent.gateways.telegram.updates import ChatMessage, Press, Update, User
+from trioagent.providers.transport import open_transport
+from trioagent.schema.failures import TurnInterrupted
+
+logger = logging.getLogger("trioagent")
+
+POLL_SECONDS = 25
+BUSY_POLL_SECONDS = 0.5
+LASTING_CONFLICT = 3
+
+
+async def serve_telegram(
+    sessions: Sessions,
+    *,
+    token: str,
+    allow_users: Iterable[int],
+    api_url: str = "https://api.telegram.org",
+    task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Serve sessions as a Telegram bot, until cancelled. `started` gets the bot's username.
+
+    Only the users whose ids are in `allow_users` are heard; if it is empty, nobody is.
+    Raises `ValueError` for a bad token or address, and if the token is revoked later.
+    """
+    allowed = frozenset(allow_users)
+    if not all(type(each) is int for each in allowed):
+        raise ValueError("allow_users takes Telegram's numeric user ids, not names or strings.")
+    async with open_transport() as transport:
+        api = BotApi(transport, api_url, token)
+        me = await _identify(api)
+        if not allowed:
+            logger.warning("No Telegram user is allowed, so the bot will answer nobody.")
+        async with open_plain_nursery() as writers:
+            outbox = Outbox(api, writers)
+            try:
+                async with open_plain_nursery() as nursery:
+                    poller = Poller(Bot(me, api, outbox, sessions, nursery), allowed)
+                    task_status.started(me.username)
+                    await poller.recover()
+                    await poller.poll()
+            finally:
+                outbox.close()
+
+
+async def _identify(api: BotApi) -> User:
+    try:
+        return await api.call("getMe", User)
+    except ApiError as error:
+        if error.status == 401:
+            raise ValueError(f"Telegram refused the bot token: {error}") from None
+        raise ValueError(f"No Bot API answers at that address, for that token: {error}") from None
+
+
+class Poller:
+    def __init__(self, bot: Bot, allowed: frozenset[int]) -> None:
+        self._bot = bot
+        self._allowed = allowed
+        self._conversations: dict[tuple[int, int], Conversation] = {}
+        self._unconfirmed: dict[int, trio.Event] = {}  # each is set once its update is dealt with
+        self._latest: dict[Conversation, trio.Event] = {}
+
+    async def recover(self) -> None:
+        for sender in self._allowed:
+            for chat in await self._bot.latest_starts(sender):
+                self._bot.nursery.start_soon(self._recover, self._conversation(chat, sender))
+
+    async def poll(self) -> None:
+        failures = 0
+        while True:
+            offset = await self._next_offset()
+            try:
+                updates = await self._bot.api.call(
+                    "getUpdates",
+                    list[dict[str, Any]],
+                    offset=offset,
+                    timeout=POLL_SECONDS,
+                    allowed_updates=["message", "callback_query"],
+                )
+            except ApiError as error:
+                failures += 1
+                _report(error, failures)
+                await trio.sleep(error.delay(failures))
+                continue
+            failures = 0
+            self._unconfirmed = {
+                id: done for id, done in self._unconfirmed.items() if id >= (offset or 0)
+            }
+            for update in updates:
+                if isinstance(id := update.get("update_id"), int) and id not in self._unconfirmed:
+                    self._unconfirmed[id] = done = trio.Event()
+                    self._dispatch(update, done)
+
+    async def _next_offset(self) -> int | None:
+        """An offset confirms all below it, so it stays at the first update that is not done.
+
+        With nothing to confirm there is none: after a quiet week, ids start again at random.
+        """
+        with trio.move_on_after(BUSY_POLL_SECONDS):
+            for done in self._unconfirmed.values():
+                await done.wait()
+        if not self._unconfirmed:
+            return None
+        waiting = [id for id, done in self._unconfirmed.items() if not done.is_set()]
+        return min(waiting, default=max(self._unconfirmed) + 1)
+
+    def _dispatch(self, fields: dict[str, Any], done: trio.Event) -> None:
+        try:
+            update = msgspec.convert(fields, Update)
+        except msgspec.ValidationError as error:
+            logger.warning("A Telegram update could not be read: %s", error)
+            update = Update(0)
+        message, start_soon = update.message, self._bot.nursery.start_soon
+        if update.callback_query:
+            start_soon(self._press, update.callback_query, done)
+        elif message and message.sender and message.sender.id in self._allowed:
+            conversation = self._conversation(message.chat.id, message.sender.id)
+            start_soon(self._receive, conversation, message, self._latest.get(conversation), done)
+            self._latest[conversation] = done
+        else:
+            if message and message.sender:
+                logger.info("Ignored Telegram user %s, who is not allowed", message.sender.id)
+            done.set()
+
+    async def _receive(
+        self,
+        conversation: Conversation,
+        message: ChatMessage,
+        previous: trio.Event | None,
+        done: trio.Event,
+    ) -> None:
+        if previous is not None:
+            await previous.wait()
+        try:
+            await conversation.receive(message)
+        except Exception as error:
+            if self._is_draining(error):
+                return  # unconfirmed, so the next process gets it
+            self._bot.outbox.say(message.chat.id, f"That message was not taken: {_cause(error)}")
+        done.set()
+
+    async def _press(self, press: Press, done: trio.Event) -> None:
+        choice, _, key = press.data.partition(":")
+        sender, said = press.sender.id, NOT_OPEN
+        if sender not in self._allowed or not key.startswith(f"{sender}:"):
+            said = "This is not yours to answer."
+        elif press.message and choice in ("y", "n"):
+            try:
+                conversation = self._conversation(press.message.chat.id, sender)
+                said = await conversation.press(key, ok=choice == "y")
+            except Exception as error:
+                if self._is_draining(error):
+                    return
+                said = _cause(error)[:100]
+        done.set()
+        try:
+            call = self._bot.api.call
+            await call("answerCallbackQuery", object, callback_query_id=press.id, text=said)
+        except ApiError as error:  # an old press cannot be answered, but has counted
+            logger.info("A button press could not be acknowledged: %s", error)
+
+    async def _recover(self, conversation: Conversation) -> None:
+        try:
+            await conversation.recover()
+        except Exception as error:
+            logger.warning("A Telegram session could not be resumed: %s", _cause(error))
+
+    def _is_draining(self, error: Exception) -> bool:
+        stopped = isinstance(error, AgentError) and isinstance(error.failure, TurnInterrupted)
+        return stopped and self._bot.sessions._draining
+
+    def _conversation(self, chat: int, sender: int) -> Conversation:
+        if (chat, sender) not in self._conversations:
+            self._conversations[chat, sender] = Conversation(self._bot, chat, sender)
+        return self._conversations[chat, sender]
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, AgentError | ApiError | ValueError):
+        return str(error)
+    logger.error("A Telegram update failed", exc_info=error)
+    return "something went wrong on the server"
+
+
+def _report(error: ApiError, failures: int) -> None:
+    if error.status == 401:
+        raise ValueError(f"Telegram no longer accepts the bot token: {error}") from None
+    if error.status != 409:
+        logger.warning("Polling Telegram failed, and will be tried again: %s", error)
+    elif failures >= LASTING_CONFLICT:
+        logger.error("Another process is polling with this token, or a webhook is set: %s", error)
