@@ -5,7 +5,9 @@ import pytest
 
 pytest_plugins = ["pytester"]
 
-OUTSIDE = re.compile(r".*_API_KEY|.*_BASE_URL|.*_PROXY|OLLAMA_HOST|TRIOAGENT_.*|OTEL_.*", re.I)
+OUTSIDE = re.compile(
+    r".*_API_KEY|.*_BASE_URL|.*_PROXY|OLLAMA_HOST|TELEGRAM_.*|TRIOAGENT_.*|OTEL_.*", re.I
+)
 
 
 @pytest.fixture(autouse=True)

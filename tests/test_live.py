@@ -52,6 +52,7 @@ async def test_an_overflow_is_told_apart(prefix):
     assert caught.value.failure.kind == "overflow"
 
 
+@pytest.mark.timeout(1200)
 async def test_a_conversation_runs_well_past_the_window():
     model = ta.Model(
         "openai-chat:smollm2", base_url=f"{URL}/v1", max_tokens=30, context_window=4096

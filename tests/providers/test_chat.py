@@ -286,3 +286,18 @@ async def test_the_key_and_the_deps_appear_nowhere(server, spans, caplog):
 async def test_what_the_connection_does_after_done_is_of_no_matter(server, then):
     server.replies.append(Http([*says("hi").pieces, then]))
     assert (await run_once(Agent(server.model()), "go")).text == "hi"
+
+
+async def test_a_cancellation_at_any_step_of_a_real_call_leaves_no_generator(server, recwarn):
+    server.replies += [says("a", "b")] * 60
+    async with open_services() as services:
+        for steps in range(60):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(run_once, Agent(server.model()), "go", services)
+                for _ in range(steps):
+                    await trio.lowlevel.checkpoint()
+                nursery.cancel_scope.cancel()
+    gc.collect()
+    await server.all_closed()
+    assert server.requests
+    assert [str(each.message) for each in recwarn] == []

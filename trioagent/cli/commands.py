@@ -63,6 +63,38 @@ def replay(file: str, agent: str | None, live_tools: bool) -> None:
     exit_with(play, file, agent, live_tools)
 
 
+deps_option = click.option(
+    "--deps", metavar="MODULE:NAME", help="A function from a user to the agent's deps."
+)
+
+
+@main.command()
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", type=click.IntRange(0, 65535), default=8765, show_default=True)
+@click.option("--origin", metavar="URL", multiple=True, help="Let pages from here connect too.")
+@deps_option
+@agent_options
+def serve(host: str, port: int, origin: tuple[str, ...], **flags: Any) -> None:
+    """Serve an agent over WebSocket, with a chat page."""
+    from trioagent.cli.running import exit_with
+    from trioagent.cli.serving import websocket
+
+    exit_with(websocket, flags, host, port, origin)
+
+
+@main.command()
+@click.option("--allow-user", metavar="ID", type=int, multiple=True, help="Who may use the bot.")
+@click.option("--api-url", metavar="URL", default="https://api.telegram.org", show_default=True)
+@deps_option
+@agent_options
+def telegram(allow_user: tuple[int, ...], api_url: str, **flags: Any) -> None:
+    """Serve an agent as the Telegram bot of TELEGRAM_BOT_TOKEN."""
+    from trioagent.cli import serving
+    from trioagent.cli.running import exit_with
+
+    exit_with(serving.telegram, flags, allow_user, api_url)
+
+
 class _Sessions(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         from trioagent.cli.sessions import sessions

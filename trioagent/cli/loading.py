@@ -4,9 +4,10 @@ import dataclasses
 import importlib
 import os
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from trioagent import Agent, Model, ModelResponse, Run, Services, Tool, open_run, open_services
@@ -23,7 +24,15 @@ from trioagent.tools import builtin_tools, spawn
 from trioagent.tools.mcp import open_mcp, read_mcp_config
 from trioagent.transcripts import TranscriptError
 
-__all__ = ["BadSetup", "Workbench", "database", "import_agent", "memory_file", "open_workbench"]
+__all__ = [
+    "BadSetup",
+    "Workbench",
+    "database",
+    "import_agent",
+    "import_named",
+    "memory_file",
+    "open_workbench",
+]
 
 PERSONA = (
     "You are a capable assistant in a terminal. Look before you change things, "
@@ -60,17 +69,20 @@ class Workbench:
                 run = await stack.enter_async_context(opening)
                 if problems := self.own_tools.reload(run):
                     raise BadSetup("\n".join(problems))
-                self._add_served(run)
+                run.set_tools(self._with_served(run.tools))
                 _check_open_calls(run)
             yield run
 
-    def _add_served(self, run: Run[Any, Any]) -> None:
-        tools = {each.name: each for each in run.tools}
-        for each in self._served:
-            if tools.setdefault(each.name, each) is not each:
-                remark(f"The MCP tool {each.name!r} is skipped: its name is taken.")
-        if self._served:
-            run.set_tools(tools.values())
+    def agent_with_all_tools(self) -> Agent[Any, Any]:
+        """For a gateway, whose runs are not opened here. Raises `ValueError`."""
+        tools = list(dict.fromkeys([*self.agent.tools, *self.own_tools.load_all()]))
+        return self.agent.replace(tools=self._with_served(tools))
+
+    def _with_served(self, tools: Sequence[Tool[Any]]) -> list[Tool[Any]]:
+        taken = {each.name for each in tools}
+        for name in sorted(taken & {each.name for each in self._served}):
+            remark(f"The MCP tool {name!r} is skipped: its name is taken.")
+        return [*tools, *(each for each in self._served if each.name not in taken)]
 
     def model_named(self, id: str) -> Model:
         """The model, with the configured settings. Raises `ValueError` if it cannot be used."""
@@ -232,19 +244,29 @@ def database(path: str | None, *, must_exist: bool = False) -> SQLiteStore:
 
 
 def import_agent(reference: str) -> Agent[Any, Any]:
+    module, name = _import(reference, "--agent")
+    agent = getattr(module, name, None)
+    if not isinstance(agent, Agent):
+        agents = ", ".join(key for key, value in vars(module).items() if isinstance(value, Agent))
+        raise BadSetup(
+            f"{module.__name__} has no Agent named {name!r}. Its agents: {agents or 'none'}."
+        )
+    return agent
+
+
+def import_named(reference: str, flag: str) -> Any:
+    return getattr(*_import(reference, flag), None)
+
+
+def _import(reference: str, flag: str) -> tuple[ModuleType, str]:
     path, _, name = reference.rpartition(":")
     if not path or not name:
-        raise BadSetup(f"--agent takes MODULE:NAME, such as my_bot:agent, not {reference!r}.")
+        raise BadSetup(f"{flag} takes MODULE:NAME, such as my_bot:agent, not {reference!r}.")
     folder = ""
     if path.endswith(".py") or os.sep in path:
         folder, path = os.path.split(path.removesuffix(".py"))
     sys.path.insert(0, os.path.abspath(folder))
     try:
-        module = importlib.import_module(path)
+        return importlib.import_module(path), name
     except Exception as error:
         raise BadSetup(f"Cannot load {path}: {type(error).__name__}: {error}") from None
-    agent = getattr(module, name, None)
-    if not isinstance(agent, Agent):
-        agents = ", ".join(key for key, value in vars(module).items() if isinstance(value, Agent))
-        raise BadSetup(f"{path} has no Agent named {name!r}. Its agents: {agents or 'none'}.")
-    return agent

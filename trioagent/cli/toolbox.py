@@ -34,6 +34,9 @@ class OwnTools:
         self._files += sorted(self._folder.glob("*.py")) if installed else ()
         self._loaded: dict[Path, list[Tool[Any]]] = {}
 
+    def load_all(self) -> list[Tool[Any]]:
+        return [each for file in self._files for each in load_tools(file)]
+
     def reload(self, run: Run[Any, Any]) -> list[str]:
         """Load every file again, and return the problems. A broken file keeps its earlier tools."""
         problems = []

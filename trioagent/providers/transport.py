@@ -9,6 +9,7 @@ import ssl
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Self
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx
@@ -19,6 +20,22 @@ KEEP_ALIVE = 60.0
 
 _LIMITS = httpx.Limits(keepalive_expiry=KEEP_ALIVE)
 _DROPPED = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
+
+
+class _Body(httpx.AsyncByteStream):
+    """httpx's own is a generator, which a cancelled send would leave to the collector."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def __aiter__(self) -> Self:
+        self._unsent = [self._data]
+        return self
+
+    async def __anext__(self) -> bytes:
+        if not self._unsent:
+            raise StopAsyncIteration
+        return self._unsent.pop()
 
 
 class Transport:
@@ -36,6 +53,7 @@ class Transport:
         """Give the response and its body. A body that is not read to its end is cut off at once."""
         if self._closed:
             raise RuntimeError("These services are closed: keep runs inside open_services().")
+        request.stream = _Body(request.content)
         free = self._free[request.url.scheme, request.url.netloc]
         while free and free[0][0] < trio.current_time() - KEEP_ALIVE:
             await _close(free.popleft()[1])

@@ -5,7 +5,7 @@ httpx logs, and errors are made afresh, with no cause attached.
 """
 
 import re
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -52,22 +52,6 @@ class _Answer(msgspec.Struct):
     parameters: _Parameters = msgspec.field(default_factory=_Parameters)
 
 
-class _Body(httpx.AsyncByteStream):
-    """httpx's own is a generator, which a cancelled send would leave to the collector."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-
-    def __aiter__(self) -> Self:
-        self._unsent = [self._data]
-        return self
-
-    async def __anext__(self) -> bytes:
-        if not self._unsent:
-            raise StopAsyncIteration
-        return self._unsent.pop()
-
-
 class BotApi:
     def __init__(self, transport: Transport, url: str, token: str) -> None:
         token = token.strip()
@@ -106,7 +90,6 @@ class BotApi:
         try:
             with trio.move_on_after(CALL_TIMEOUT):
                 request = httpx.Request(verb, f"{self._url}/{path}", json=json)
-                request.stream = _Body(request.content)
                 async with self._transport.send(request) as (response, chunks):
                     async for chunk in chunks:
                         body += chunk

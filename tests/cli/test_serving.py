@@ -1,0 +1,58 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+import trio
+from trio_websocket import ConnectionClosed, open_websocket_url
+
+from tests.support.programs import ROOT, model_flags, trioagent
+from tests.support.server import Http, calls, delta, ending
+
+
+async def test_serve_runs_the_deploy_bot_and_sigterm_lets_its_turn_finish(server):
+    server.replies += [calls(("deploy", {"env": "prod", "version": "v9"}))]
+    server.replies += [Http([delta(content="Ship"), 0.5, delta(content="ped"), *ending()])]
+    flags = ("--port", "0", "--agent", "examples.deploy_bot:bot", *model_flags(server))
+    command = [sys.executable, "-W", "error", "-m", "trioagent", "serve", *flags]
+    process = await trio.lowlevel.open_process(command, cwd=ROOT, stderr=subprocess.PIPE)
+    frames = []
+    try:
+        said = (await process.stderr.receive_some()).decode()
+        address, token = re.search(r"http://(\S+)/#token=(\S+)", said).groups()
+        headers = [("Authorization", f"Bearer {token}")]
+        async with open_websocket_url(
+            f"ws://{address}/sessions/ops", extra_headers=headers
+        ) as socket:
+            await socket.send_message(json.dumps({"type": "send", "text": "ship v9"}))
+            with pytest.raises(ConnectionClosed):  # noqa: PT012
+                while True:
+                    frames.append(frame := json.loads(await socket.get_message()))
+                    if frame["type"] == "confirm_request":
+                        answer = {"type": "confirm", "id": frame["id"], "ok": True}
+                        await socket.send_message(json.dumps(answer))
+                    elif frame.get("text") == "Ship":
+                        process.send_signal(signal.SIGTERM)
+        assert await process.wait() == 0
+    finally:
+        process.kill()
+        await process.wait()
+        await process.stderr.aclose()
+    assert "Deployed v9 to prod" in [each.get("output") for each in frames]
+    assert [each["outcome"] for each in frames if each["type"] == "turn_end"] == ["completed"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (("telegram", "--api-url", "http://127.0.0.1:1"), "TELEGRAM_BOT_TOKEN"),
+        (("serve", "--continue"), "many sessions"),
+        (("serve", "--deps", "json:nothing"), "--deps must name a function"),
+    ],
+)
+async def test_a_bad_setup_is_named(server, arguments, said):
+    code, _, err = await trioagent(*arguments, *model_flags(server))
+    assert (code, said in err) == (2, True)

@@ -1,0 +1,96 @@
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+import trioagent as ta
+from tests.support.runs import echo, forever, make_deploy, only, until
+from trioagent import Agent, AgentError, records
+from trioagent.gateways import open_sessions
+from trioagent.testing import ScriptedProvider, call, fake_services
+
+pytestmark = pytest.mark.virtual_time
+
+
+@asynccontextmanager
+async def serving(script, tools=(), **options):
+    async with (
+        fake_services(provider=ScriptedProvider(script, delay=1)) as services,
+        open_sessions(Agent("m", tools=tools), services, **options) as sessions,
+    ):
+        yield sessions
+
+
+async def test_a_seat_taken_at_any_moment_sees_the_whole_reply_once():
+    async def watch(delay):
+        await trio.sleep(delay)
+        async with sessions.attach("s", "ann") as seat:
+            text = "".join(each.text for each in seat.snapshot.history if each.role == "assistant")
+            seen = list(seat.snapshot.events)
+            with trio.move_on_after(20):
+                async for event in seat.events:
+                    seen.append(event)
+        assert text + "".join(each.text for each in only(ta.StreamChunk, seen)) == "a b c d e"
+
+    async with serving([["a b ", call("echo", text="x")], "c d e"], [echo]) as sessions:
+        async with sessions.attach("s", "ann") as seat:
+            await seat.send("go")  # and leaves, which stops nothing
+        async with trio.open_nursery() as nursery:
+            for tenths in range(0, 70, 5):
+                nursery.start_soon(watch, tenths / 10)
+
+
+async def test_an_idle_run_closes_and_its_request_is_answered_later_by_whoever_may():
+    def may_answer(user, request):
+        return {"ann": False, "boss": True}.get(user)
+
+    deploy, done = make_deploy()
+    built = []
+    async with serving(
+        [call("deploy", env="prod"), "ok"], [deploy], may_answer=may_answer, deps_for=built.append
+    ) as sessions:
+        store = sessions.services.store
+        async with sessions.attach("s", "ann") as seat:
+            await seat.send("go")
+            request = await until(seat.events, ta.ConfirmRequest)
+            with pytest.raises(AgentError, match="may not answer"):
+                seat.confirm(request.id, ok=True)
+        await trio.sleep(301)
+        async with store.claim("s"):
+            assert isinstance((await store.records("s"))[-1], records.TurnSuspended)
+        with pytest.raises(AgentError, match="another user"):
+            async with sessions.attach("s", "eve"):
+                pass
+        async with sessions.attach("s", "boss") as seat:
+            assert (seat.snapshot.history, seat.snapshot.requests) == ([], [request])
+            with pytest.raises(AgentError, match="another user"):
+                await seat.send("mine now")
+            assert seat.confirm(request.id, ok=True)
+    assert (done, built) == (["prod"], ["ann", "ann"])
+    assert only(records.RequestAnswered, await store.records("s"))[0].by == "boss"
+
+
+async def test_limits_are_refused_and_an_idle_run_makes_way():
+    async with serving(lambda _: "a b", max_sessions=1, max_pending=2) as sessions:
+        async with sessions.attach("a", "ann") as seat:
+            with pytest.raises(AgentError, match="2 messages are waiting"):  # noqa: PT012
+                for _ in range(9):
+                    await seat.send("go")
+            with pytest.raises(AgentError, match="1 sessions are open"):
+                async with sessions.attach("b", "bob"):
+                    pass
+            await until(seat.events, ta.Idle)
+        async with sessions.attach("b", "bob"):
+            assert ([i.id for i in await sessions.list("ann")], await sessions.list("bob")) == (
+                ["a"],
+                [],
+            )
+
+
+async def test_draining_lets_turns_finish_up_to_a_deadline():
+    async with serving(lambda r: "a b" if r.session == "short" else forever(r)) as sessions:
+        for session in ("short", "long"):
+            async with sessions.attach(session, None) as seat:
+                await seat.send("go")
+    ends = [(await sessions.services.store.records(each))[-1].outcome for each in ("short", "long")]
+    assert (ends, trio.current_time()) == (["completed", "interrupted"], 30)

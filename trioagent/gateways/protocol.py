@@ -1,0 +1,67 @@
+"""The WebSocket protocol: JSON text frames, each one tagged Struct.
+
+A client sends commands. The server sends `hello`, then a `snapshot`, then the run's events, and for
+each command an `ack` or a `refused`, which carries the command's `ref`.
+"""
+
+from trioagent.gateways.sessions import Snapshot
+from trioagent.schema.base import Tagged
+from trioagent.schema.events import Event
+from trioagent.schema.messages import Attachment
+
+VERSION = 1
+
+
+class _Command(Tagged, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    ref: str | int | None = None
+
+
+class Send(_Command, frozen=True):
+    """Queue a turn. With an `id`, sending again is safe."""
+
+    text: str
+    id: str | None = None
+    attachments: list[Attachment] = []
+
+
+class Steer(Send, frozen=True):
+    """Add to the running turn."""
+
+
+class Interrupt(_Command, frozen=True):
+    turn: str | None = None
+
+
+class Confirm(_Command, frozen=True):
+    id: str
+    ok: bool
+    reason: str | None = None
+
+
+class Answer(_Command, frozen=True):
+    id: str
+    text: str
+
+
+class Hello(Tagged, frozen=True):
+    version: int
+    user: str | None
+
+
+class Ack(Tagged, frozen=True):
+    """`turn` is a stored message's id. `ok` is False with nothing to interrupt or answer."""
+
+    ref: str | int | None
+    ok: bool = True
+    turn: str | None = None
+
+
+class Refused(Tagged, frozen=True):
+    """The error frame. Nothing was done."""
+
+    message: str
+    ref: str | int | None = None
+
+
+ClientFrame = Send | Steer | Interrupt | Confirm | Answer
+ServerFrame = Hello | Snapshot | Ack | Refused | Event

@@ -1,0 +1,270 @@
+"""The session handler that all gateways share, and that a host's own transport can use."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import trio
+
+from trioagent.engine.agent import Agent
+from trioagent.engine.bus import Subscription
+from trioagent.engine.errors import AgentError, open_plain_nursery
+from trioagent.engine.intake import check_id
+from trioagent.engine.run import Run
+from trioagent.engine.services import Services
+from trioagent.gateways.hosting import Hosted
+from trioagent.schema.base import Tagged
+from trioagent.schema.events import Event, Request, RequestClosed
+from trioagent.schema.failures import LimitExceeded, PermissionDenied, TurnInterrupted
+from trioagent.schema.messages import HistoryItem
+from trioagent.schema.records import SessionCreated
+from trioagent.stores.base import SessionInfo, SessionStore
+from trioagent.wiring import open_run
+
+DepsFor = Callable[[str | None], Any]
+MayAnswer = Callable[[str | None, Request], bool | None]
+
+SEAT_BUFFER = 8192
+
+
+class Snapshot(Tagged, frozen=True):
+    """A session as a seat found it. `events` are the current round's, which `history` lacks."""
+
+    session: str
+    history: list[HistoryItem]
+    events: list[Event]
+    requests: list[Request]
+    pending: int
+    busy: bool
+
+
+class Seat:
+    """One client's place at a session. `events` carries on exactly where `snapshot` ends.
+
+    A seat that falls behind gets `Lagged`, and should attach again. Someone who may only answer
+    another user's requests has a seat that shows those, and can do nothing else.
+    """
+
+    def __init__(self, sessions: "Sessions", hosted: Hosted, user: str | None) -> None:
+        self._sessions = sessions
+        self._run = run = hosted.run
+        self._user = user
+        self._is_owner = user == hosted.owner
+        if self._is_owner:
+            round = hosted.round
+            history, requests = list(run.history), list(run.requests)
+            self.snapshot = Snapshot(
+                run.session, history, round.events.copy(), requests, run.pending, round.busy
+            )
+        else:
+            theirs = [each for each in run.requests if self._may_answer(each)]
+            if not theirs:
+                raise _not_yours(run.session)
+            self.snapshot = Snapshot(run.session, [], [], theirs, 0, False)
+        ids = {each.id for each in self.snapshot.requests}
+
+        def wants(event: Event) -> bool:
+            return self._is_owner or (isinstance(event, RequestClosed) and event.id in ids)
+
+        self.events: Subscription[Event] = Subscription(wants, SEAT_BUFFER, "drop", answers=False)
+
+    async def send(self, message: object) -> str:
+        """As `Run.send`. Raises `AgentError` with `LimitExceeded` if the inbox is full."""
+        return await self._own_run(adding=True).send(message)
+
+    async def steer(self, message: object) -> str:
+        return await self._own_run(adding=True).steer(message)
+
+    def interrupt(self, turn: str | None = None) -> bool:
+        return self._own_run().interrupt(turn)
+
+    def confirm(self, id: str, *, ok: bool, reason: str | None = None) -> bool:
+        """False if the request is not open. Raises `AgentError` if this user may not answer it."""
+        self._check_answerer(id)
+        return self._run.respond_to_confirm(id, ok=ok, reason=reason, by=self._user)
+
+    def answer(self, id: str, text: str) -> bool:
+        self._check_answerer(id)
+        return self._run.respond_to_ask(id, text, by=self._user)
+
+    def _own_run(self, *, adding: bool = False) -> Run[Any, Any]:
+        if not self._is_owner:
+            raise _not_yours(self._run.session)
+        limit = self._sessions._max_pending
+        if adding and len(self._run._core.state.inbox) >= limit:  # steering counts too
+            raise AgentError(LimitExceeded(f"{limit} messages are waiting already.", "inbox"))
+        return self._run
+
+    def _may_answer(self, request: Request) -> bool:
+        may_answer = self._sessions._may_answer
+        said = may_answer(self._user, request) if may_answer else None
+        return self._is_owner if said is None else said is True
+
+    def _check_answerer(self, id: str) -> None:
+        if not all(self._may_answer(each) for each in self._run.requests if each.id == id):
+            raise AgentError(PermissionDenied("You may not answer this request."))
+
+
+class Sessions:
+    """Made by `open_sessions`."""
+
+    def __init__(
+        self,
+        nursery: trio.Nursery,
+        agent: Agent[Any, Any],
+        services: Services,
+        deps_for: DepsFor | None,
+        may_answer: MayAnswer | None,
+        idle_timeout: float,
+        max_sessions: int,
+        max_pending: int,
+    ) -> None:
+        self.services = services
+        self._nursery = nursery
+        self._agent = agent
+        self._deps_for = deps_for
+        self._may_answer = may_answer
+        self._idle_timeout = idle_timeout
+        self._max_sessions = max_sessions
+        self._max_pending = max_pending
+        self._hosted: dict[str, Hosted] = {}
+        self._draining = False
+
+    @asynccontextmanager
+    async def attach(self, session: str, user: str | None) -> AsyncIterator[Seat]:
+        """Take a seat, opening or resuming the session if need be. Leaving stops nothing.
+
+        Raises `ValueError` for a bad id, and `AgentError` with `PermissionDenied`, `LimitExceeded`,
+        `SessionBusy`, `StoreFailed`, or `TurnInterrupted` when the handler is draining.
+        """
+        check_id("session id", session)
+        if "/" in session:  # those are child runs'
+            raise ValueError("A session id cannot hold a slash.")
+        hosted = await self._find(session, user)
+        seat, bus = Seat(self, hosted, user), hosted.run._core.bus
+        bus.subscribe(seat.events, [])
+        hosted.seats += 1
+        try:
+            yield seat
+        finally:
+            bus.unsubscribe(seat.events)
+            hosted.seats -= 1
+            hosted.vacant_since = trio.current_time()
+
+    async def list(self, user: str | None) -> list[SessionInfo]:
+        """This user's latest sessions; none, if the store cannot list them."""
+        store = self.services.store
+        found = await store.sessions(user=user) if isinstance(store, SessionStore) else []
+        return [each for each in found if each.user == user]
+
+    async def drain(self, timeout: float = 30) -> None:  # noqa: ASYNC109
+        """Take no more seats, suspend open requests, and wait for turns; then interrupt them.
+
+        Every seat's `events` ends when its run has.
+        """
+        self._draining = True
+        self._nursery.cancel_scope.deadline = min(
+            self._nursery.cancel_scope.deadline, trio.current_time() + timeout
+        )
+        for hosted in (hosts := [*self._hosted.values()]):
+            hosted.close()
+        for hosted in hosts:
+            await hosted.closed.wait()
+
+    async def _find(self, session: str, user: str | None) -> Hosted:
+        while True:
+            await trio.lowlevel.checkpoint()
+            if self._draining:
+                raise AgentError(TurnInterrupted("The server is shutting down."))
+            hosted = self._hosted.get(session)
+            ours = hosted is None
+            hosted = hosted or self._start(session, user)
+            await hosted.opened.wait()
+            if not hosted.closing:
+                return hosted
+            if ours and hosted.error:
+                raise hosted.error
+            await hosted.closed.wait()
+
+    def _start(self, session: str, user: str | None) -> Hosted:
+        if len(self._hosted) >= self._max_sessions:
+            for each in self._hosted.values():
+                if not (each.seats or each.round.busy or each.closing) and each.opened.is_set():
+                    each.close()
+                    break
+            else:
+                raise AgentError(
+                    LimitExceeded(f"{self._max_sessions} sessions are open already.", "sessions")
+                )
+        self._hosted[session] = hosted = Hosted()
+
+        @asynccontextmanager
+        async def open() -> AsyncIterator[Run[Any, Any]]:
+            first = (await self.services.store.records(session))[:1]
+            hosted.owner = owner = (
+                first[0].user if first and isinstance(first[0], SessionCreated) else user
+            )
+            if owner != user and self._may_answer is None:
+                raise _not_yours(session)
+            deps = self._deps_for(owner) if self._deps_for else None
+            deps = await deps if inspect.isawaitable(deps) else deps
+            async with open_run(
+                self._agent, self.services, session=session, user=owner, deps=deps
+            ) as run:
+                yield run
+
+        async def serve() -> None:
+            try:
+                await hosted.serve(open, self._idle_timeout)
+            finally:
+                del self._hosted[session]
+
+        self._nursery.start_soon(serve, name=f"session {session}")
+        return hosted
+
+
+def _not_yours(session: str) -> AgentError:
+    return AgentError(PermissionDenied(f"Session {session!r} belongs to another user."))
+
+
+@asynccontextmanager
+async def open_sessions(
+    agent: Agent[Any, Any],
+    services: Services,
+    *,
+    deps_for: DepsFor | None = None,
+    may_answer: MayAnswer | None = None,
+    idle_timeout: float = 300,
+    max_sessions: int = 2000,
+    max_pending: int = 32,
+) -> AsyncIterator[Sessions]:
+    """Serve an agent's sessions to any number of clients. Leaving normally drains them.
+
+    Args:
+        deps_for: Given a session's user, returns its deps. Sync or async.
+        may_answer: Given a user and a request, returns True or False; or None for the default,
+            which is that only the session's user may.
+        idle_timeout: Seconds after which a run with no seats and no work is closed. Its open
+            requests are suspended.
+        max_sessions: How many runs may be open. At the limit, an idle one makes way.
+        max_pending: How many messages may wait in one session.
+    """
+    if agent.deps_type not in (None, type(None)) and deps_for is None:
+        raise TypeError(f"The agent {agent.name!r} needs deps: pass deps_for=, or --deps.")
+    if not min(idle_timeout, max_sessions, max_pending) > 0:
+        raise ValueError("idle_timeout, max_sessions and max_pending must be above zero.")
+    services.providers.check(agent.model)
+
+    async def keep_runs(task_status: trio.TaskStatus[trio.Nursery]) -> None:
+        async with trio.open_nursery() as runs:  # apart from the host's body, which a drain spares
+            task_status.started(runs)
+            await trio.sleep_forever()
+
+    async with open_plain_nursery() as nursery:
+        runs = await nursery.start(keep_runs, name="sessions")
+        limits = idle_timeout, max_sessions, max_pending
+        sessions = Sessions(runs, agent, services, deps_for, may_answer, *limits)
+        yield sessions
+        await sessions.drain()
+        nursery.cancel_scope.cancel()
