@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import trio
-from trio_websocket import open_websocket_url
+from trio_websocket import wrap_client_stream
 
 from trioagent import Agent
 from trioagent.gateways import open_sessions
@@ -56,7 +56,7 @@ async def server(token, folder):
             trio.open_nursery() as nursery,
         ):
             url = await nursery.start(partial(serve_websocket, sessions, token=token, port=0))
-            print(url.replace("http", "ws"), flush=True)
+            print(url, flush=True)
 
 
 class Wave:
@@ -65,7 +65,13 @@ class Wave:
 
     async def client(self, url, token, name, task_status):
         headers = [(b"Authorization", f"Bearer {token}".encode())]
-        async with open_websocket_url(f"{url}/sessions/{name}", extra_headers=headers) as ws:
+        host, port = url.removeprefix("http://").split(":")
+        # Leaves with no closing handshake: trio-websocket fails on a ping that crosses its own
+        # close frame, and `open_websocket` turns that into a `Cancelled` that ends the whole wave.
+        async with await trio.open_tcp_stream(host, int(port)) as tcp, trio.open_nursery() as own:
+            ws = await wrap_client_stream(
+                own, tcp, host, f"/sessions/{name}", extra_headers=headers
+            )
             task_status.started()
             await ws.send_message(json.dumps({"type": "send", "text": name}))
             text, types = "", []
@@ -80,6 +86,7 @@ class Wave:
             self.events += len(types)
             once = ["hello", "snapshot", "ack", "busy", "turn_start", "stream_done", "turn_end"]
             self.whole += text == reply_to(name) and all(types.count(each) == 1 for each in once)
+            own.cancel_scope.cancel()
 
 
 def megabytes(pid, field):
