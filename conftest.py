@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 
@@ -6,7 +7,7 @@ import pytest
 pytest_plugins = ["pytester"]
 
 OUTSIDE = re.compile(
-    r".*_API_KEY|.*_BASE_URL|.*_PROXY|OLLAMA_HOST|TELEGRAM_.*|TRIOAGENT_.*|OTEL_.*", re.I
+    r".*_(API_KEY|BASE_URL|PROXY)|OLLAMA_HOST|(TELEGRAM|TRIOAGENT|OTEL)_.*", re.IGNORECASE
 )
 
 
@@ -25,3 +26,7 @@ def clean_environment(monkeypatch, tmp_path, pytestconfig):
 def outside_env():
     """The environment as the shell had it, for running installers."""
     return dict(os.environ)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the vendors' SDKs are so large that every collection would crawl

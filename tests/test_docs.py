@@ -14,6 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.mark.parametrize(
     "page", [each for each in PAGES if BLOCK.search(each.read_text())], ids=lambda page: page.name
 )
+@pytest.mark.slow
 async def test_the_code_runs(page, server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENROUTER_BASE_URL", server.url)
     server.replies += [says('{"ok": true, "summary": "fine"}')] * 20

@@ -35,9 +35,8 @@ async def main():
         await run_once(agent, "go", services)
     costs = [b - a for a, b in pairwise(worker.times)]
     early, late = mean(costs[100:600]), mean(costs[-500:])
-    print(
-        f"CPU per round: {early * 1e3:.2f} ms in rounds 100-600; the last 500 cost {late / early:.2f} times that"
-    )
+    print(f"CPU per round in rounds 100 to 600: {early * 1e3:.2f} ms")
+    print(f"In the last 500: {late / early:.2f} times that")
 
 
 if __name__ == "__main__":

@@ -124,6 +124,7 @@ async def test_c7_approving_denying_steering_and_ctrl_c_at_a_prompt(server, chat
 
 
 @pytest.mark.parametrize("how", ["SIGTERM", "closed"])
+@pytest.mark.slow
 async def test_being_ended_saves_the_turn(server, chat, tmp_path, how):
     server.replies.append(Http([delta(content="So far"), HANG]))
     async with chat("--session", "s") as terminal:
@@ -170,6 +171,7 @@ async def test_every_command_from_a_pipe_and_a_hosts_own(server, tmp_path):
 @pytest.mark.parametrize(
     "piece", ["word ", "- item\n", "| a | b |\n", "Para.\n\n", "x", "```\ncode\n"]
 )
+@pytest.mark.slow
 def test_the_part_that_is_rendered_again_stays_small_and_nothing_is_lost(piece):
     stream, console, printed = MarkdownStream(), Console(width=80), []
     for _ in range(50):

@@ -29,6 +29,7 @@ async def test_run_prints_events_and_denies_with_nobody_to_ask(server):
     assert "nobody to ask" in server.requests[1]["messages"][-1]["content"]
 
 
+@pytest.mark.slow
 async def test_a_failure_is_one_safe_line(server):
     server.replies.append(refuses(400, "bad \x1b[2J model"))
     assert await trioagent("run", "hi", *model_flags(server)) == (
@@ -47,6 +48,7 @@ async def test_a_failure_is_one_safe_line(server):
         (("--agent", "examples/deploy_bot.py:robot"), "Its agents: bot"),
     ],
 )
+@pytest.mark.slow
 async def test_a_bad_setup_says_how_to_fix_it(flags, advice):
     code, out, err = await trioagent("run", "hi", *flags, cwd=ROOT)
     assert (code, out) == (2, "")
@@ -54,6 +56,7 @@ async def test_a_bad_setup_says_how_to_fix_it(flags, advice):
     assert "Traceback" not in err
 
 
+@pytest.mark.slow
 async def test_chat_keeps_the_conversation_denies_on_a_pipe_and_survives_errors(server):
     server.replies += [refuses(400, "oops"), DEPLOY, says("done")]
     stdin = "one\r\n\ntwo\nbye\nnever sent\n"
@@ -65,6 +68,7 @@ async def test_chat_keeps_the_conversation_denies_on_a_pipe_and_survives_errors(
     assert "nobody to ask" in contents[3]
 
 
+@pytest.mark.slow
 async def test_ctrl_c_ends_run_quietly(server, nursery):
     server.replies.append(Http([delta(content="x"), HANG]))
     command = [sys.executable, "-m", "trioagent", "run", "hi", "--json", *model_flags(server)]
@@ -88,6 +92,7 @@ async def test_the_deploy_bot_without_a_key(answer, end):
     assert end in out.splitlines()[-1]
 
 
+@pytest.mark.slow
 async def test_the_deploy_bot_with_a_key(server, monkeypatch):
     monkeypatch.setenv("OPENROUTER_API_KEY", "key")
     monkeypatch.setenv("OPENROUTER_BASE_URL", server.url)

@@ -6,12 +6,13 @@ import sys
 
 import pytest
 import trio
-from trio_websocket import ConnectionClosed, open_websocket_url
+from trio_websocket import ConnectionClosed, wrap_client_stream
 
 from tests.support.programs import ROOT, model_flags, trioagent
 from tests.support.server import Http, calls, delta, ending
 
 
+@pytest.mark.slow
 async def test_serve_runs_the_deploy_bot_and_sigterm_lets_its_turn_finish(server):
     server.replies += [calls(("deploy", {"env": "prod", "version": "v9"}))]
     server.replies += [Http([delta(content="Ship"), 0.5, delta(content="ped"), *ending()])]
@@ -23,9 +24,11 @@ async def test_serve_runs_the_deploy_bot_and_sigterm_lets_its_turn_finish(server
         said = (await process.stderr.receive_some()).decode()
         address, token = re.search(r"http://(\S+)/#token=(\S+)", said).groups()
         headers = [("Authorization", f"Bearer {token}")]
-        async with open_websocket_url(
-            f"ws://{address}/sessions/ops", extra_headers=headers
-        ) as socket:
+        stream = await trio.open_tcp_stream("127.0.0.1", int(address.partition(":")[2]))
+        async with stream, trio.open_nursery() as nursery:
+            socket = await wrap_client_stream(
+                nursery, stream, address, "/sessions/ops", extra_headers=headers
+            )
             await socket.send_message(json.dumps({"type": "send", "text": "ship v9"}))
             with pytest.raises(ConnectionClosed):  # noqa: PT012
                 while True:

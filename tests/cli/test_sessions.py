@@ -57,6 +57,7 @@ def test_an_exported_session_replays(cli, tmp_path):
     assert (tmp_path / "ops.md").read_text().startswith("# Session `ops`")
 
 
+@pytest.mark.slow
 async def test_continue_carries_on_the_latest_session_in_the_data_folder(server, tmp_path):
     server.replies += [says("one"), says("two")]
     await trioagent("run", "a", *model_flags(server))
@@ -65,6 +66,7 @@ async def test_continue_carries_on_the_latest_session_in_the_data_folder(server,
     assert list(tmp_path.rglob("trioagent/sessions.db"))
 
 
+@pytest.mark.slow
 async def test_a_crashed_turn_is_finished_first_and_its_unknown_call_is_shown(server, tmp_path):
     async with scripted(
         [call("deploy", env="dev"), "ok"], tools=[make_deploy()[0]], session="s"

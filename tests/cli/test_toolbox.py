@@ -42,13 +42,14 @@ async def test_the_default_agent_works_in_its_workspace_under_the_rules(server, 
     assert (tmp_path / "m.md").read_text() == "- likes tea\n"
 
 
+@pytest.mark.slow
 async def test_install_asks_first_and_lasts(server, tmp_path):
     for name in ("yes", "no", "bash"):
         (tmp_path / f"{name}.py").write_text(TOOLS.format(name))
     stdin = "/install no.py\nn\n/install yes.py\ny\n/install bash.py\ny\n/reload\n"
-    _, _, err = await trioagent("chat", *model_flags(server), stdin=stdin, cwd=tmp_path)
+    _, out, err = await trioagent("chat", *model_flags(server), stdin=stdin, cwd=tmp_path)
     assert "already a tool named 'bash'" in err
-    assert "Reloaded." in err
+    assert "Reloaded." in out
     _, out, _ = await trioagent("run", "/tools", *model_flags(server))
     assert (
         "yes" in out.split(),
@@ -63,6 +64,7 @@ async def test_install_asks_first_and_lasts(server, tmp_path):
         (("--mcp", "broken.py"), "broken.py"),
     ],
 )
+@pytest.mark.slow
 async def test_a_bad_file_is_named(server, tmp_path, flags, said):
     (tmp_path / "broken.py").write_text("\n1 / 0")
     code, _, err = await trioagent("run", "hi", *flags, *model_flags(server), cwd=tmp_path)

@@ -207,6 +207,7 @@ def test_a_server_that_does_not_stream():
     assert decode(json.dumps(body).encode()) == decode(streamed(*body["content"]))
 
 
+@pytest.mark.slow
 def test_a_huge_argument_in_tiny_pieces():
     def piece(json):
         return more("input_json_delta", partial_json=json)

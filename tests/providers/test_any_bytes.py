@@ -129,6 +129,7 @@ async def test_arguments_nested_too_deeply_only_fail_their_call():
 
 
 @pytest.mark.parametrize("piece", [b"x" * 65536, (b"data: " + b"x" * 99 + b"\n") * 600])
+@pytest.mark.slow
 def test_an_endless_event_is_refused_in_bounded_memory(piece):
     tracemalloc.start()
     with pytest.raises(AgentError, match="over 32 MiB"):

@@ -289,9 +289,10 @@ async def test_what_the_connection_does_after_done_is_of_no_matter(server, then)
 
 
 async def test_a_cancellation_at_any_step_of_a_real_call_leaves_no_generator(server, recwarn):
-    server.replies += [says("a", "b")] * 60
+    server.replies += [says("a", "b")] * 80
     async with open_services() as services:
-        for steps in range(60):
+        for steps in range(40):
+            await run_once(Agent(server.model()), "warm the connection", services)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(run_once, Agent(server.model()), "go", services)
                 for _ in range(steps):

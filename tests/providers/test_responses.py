@@ -238,6 +238,7 @@ def test_usage():
     assert decode(MODEL, completed())[1].usage is None
 
 
+@pytest.mark.slow
 def test_a_huge_argument_in_tiny_pieces():
     start, piece, end = (
         event("function_call_arguments.delta", 0, delta=d) for d in ('{"a":"', "x" * 50, '"}')

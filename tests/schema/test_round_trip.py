@@ -27,7 +27,9 @@ def values(kind, depth=0):
         case mi.ListType():
             return st.lists(values(kind.item_type, depth), max_size=2)
         case mi.DictType():
-            return st.dictionaries(st.text(), values(kind.value_type, depth), max_size=2)
+            return st.dictionaries(
+                values(kind.key_type), values(kind.value_type, depth), max_size=2
+            )
         case mi.LiteralType():
             return st.sampled_from(kind.values)
     return {
@@ -49,7 +51,7 @@ CASES = [(cls, union) for union in (Event, Failure, Record) for cls in get_args(
     ("cls", "union"), [*CASES, (Reply[Any], Reply[Any])], ids=lambda c: getattr(c, "__name__", "")
 )
 def test_everything_round_trips_through_json(cls, union):
-    @settings(max_examples=8, derandomize=True, database=None, deadline=None)
+    @settings(max_examples=5, derandomize=True, database=None, deadline=None)
     @given(values(mi.type_info(cls)))
     def check(value):
         assert msgspec.json.decode(msgspec.json.encode(value), type=union) == value

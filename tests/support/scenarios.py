@@ -73,6 +73,9 @@ def talkative(request):
 
 # Swept by the slow tests.
 MORE_SCENARIOS = {
+    "a child that suspends": scenario(
+        [call("delegate"), PROD, "Child done.", "Done."], asked_by="suspension"
+    ),
     "compaction and reflection": Scenario(
         Agent(
             Model("m", context_window=700),
@@ -119,7 +122,8 @@ SCENARIOS = {
         [ECHO, "Done."], agent={"hooks": [Busybody()], "limits": Limits(rounds=1)}
     ),
     "a sync tool": scenario([call("in_thread"), "Done."]),
-    "a child that suspends": scenario(
-        [call("delegate"), PROD, "Child done.", "Done."], asked_by="suspension"
+    "typed output, repaired": scenario(
+        [DEV, "It is one.", "Still one.", "1"], agent={"output": int}
     ),
+    "a question": scenario([call("ask_user", question="Why?"), "Done."]),
 }

@@ -13,15 +13,15 @@ from trioagent.records import CallStarted, Note
 from trioagent.testing import Scenario, SweepFailure, sweep
 
 
-@pytest.mark.parametrize("half", [0, 1])  # one for each of two workers
+@pytest.mark.parametrize("half", [slice(5), slice(5, None)])  # one for each of two workers
 def test_no_fault_at_any_step_breaks_a_guarantee(half):
-    scenarios = list(SCENARIOS.values())[half::2]
+    scenarios = list(SCENARIOS.values())[half]
     assert sum(sweep(each, seeds=[n]) for n, each in enumerate(scenarios)) >= 2500
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MORE_SCENARIOS)
-def test_nor_in_the_toolbox_or_the_standard_hooks(name):
+def test_nor_in_child_runs_the_toolbox_or_the_standard_hooks(name):
     assert sweep(MORE_SCENARIOS[name], seeds=[0, 1]) > 500
 
 

@@ -57,6 +57,7 @@ async def check_a_real_server(tools):
     assert await tools["s_await_cancel"].function() == "await_cancel"
 
 
+@pytest.mark.slow
 async def test_r7_m2_a_noisy_sdk_server_over_stdio(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", SECRET)
     async with opened({"s": StdioServer(sys.executable, [REAL], {"NAMED": "yes"})}) as tools:

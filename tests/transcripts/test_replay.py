@@ -279,6 +279,7 @@ def test_a_transcript_can_be_swept_without_running_its_tools(path):
     assert done == []
 
 
+@pytest.mark.slow
 async def test_s6_record_and_replay_from_the_command_line(server, path, monkeypatch):
     bot = ("--agent", "examples.deploy_bot:bot")
     server.replies += [calls(("get_status", {"env": "prod"})), says("All ", "well.")]

@@ -1,9 +1,11 @@
 """`trioagent serve` and `trioagent telegram`."""
 
 import os
+import resource
 import secrets
 import signal
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,10 +17,15 @@ from trioagent.cli.nursery import open_plain_nursery
 from trioagent.cli.terminal import remark
 from trioagent.gateways import open_sessions, serve_telegram, serve_websocket
 
+OPEN_FILES = 8192
 GOODBYE = 2.0  # seconds for a gateway to send its clients the last events
 
 
 async def websocket(flags: Mapping[str, Any], host: str, port: int, origins: Sequence[str]) -> int:
+    with suppress(ValueError, OSError):  # each client is a file, and 1,024 is a usual default
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = OPEN_FILES if hard < 0 else min(OPEN_FILES, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     given = os.environ.get("TRIOAGENT_TOKEN", "").strip()
     token = given or secrets.token_urlsafe(24)
 

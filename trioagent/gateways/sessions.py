@@ -122,14 +122,14 @@ class Sessions:
     ) -> None:
         self.services = services
         self._nursery = nursery
-        self._agent = agent
+        self.agent = agent
         self._deps_for = deps_for
         self._may_answer = may_answer
         self._idle_timeout = idle_timeout
         self._max_sessions = max_sessions
         self._max_pending = max_pending
         self._hosted: dict[str, Hosted] = {}
-        self._draining = False
+        self.draining = False
 
     @asynccontextmanager
     async def attach(self, session: str, user: str | None) -> AsyncIterator[Seat]:
@@ -163,7 +163,7 @@ class Sessions:
 
         Every seat's `events` ends when its run has.
         """
-        self._draining = True
+        self.draining = True
         self._nursery.cancel_scope.deadline = min(
             self._nursery.cancel_scope.deadline, trio.current_time() + timeout
         )
@@ -175,7 +175,7 @@ class Sessions:
     async def _find(self, session: str, user: str | None) -> Hosted:
         while True:
             await trio.lowlevel.checkpoint()
-            if self._draining:
+            if self.draining:
                 raise AgentError(TurnInterrupted("The server is shutting down."))
             hosted = self._hosted.get(session)
             ours = hosted is None
@@ -210,7 +210,7 @@ class Sessions:
             deps = self._deps_for(owner) if self._deps_for else None
             deps = await deps if inspect.isawaitable(deps) else deps
             async with open_run(
-                self._agent, self.services, session=session, user=owner, deps=deps
+                self.agent, self.services, session=session, user=owner, deps=deps
             ) as run:
                 yield run
 

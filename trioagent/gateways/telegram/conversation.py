@@ -145,7 +145,7 @@ class Conversation:
         sessions, follower = self._bot.sessions, self._follow(start)
         services, user = sessions.services, user_name(self._sender)
         async with services.store.claim(follower.session) as append:
-            await append([SessionCreated(sessions._agent.name, user, seq=1, time=services.now())])
+            await append([SessionCreated(sessions.agent.name, user, seq=1, time=services.now())])
         self._follower = follower
 
     async def _current(self) -> Follower:

@@ -180,7 +180,7 @@ class Poller:
 
     def _is_draining(self, error: Exception) -> bool:
         stopped = isinstance(error, AgentError) and isinstance(error.failure, TurnInterrupted)
-        return stopped and self._bot.sessions._draining
+        return stopped and self._bot.sessions.draining
 
     def _conversation(self, chat: int, sender: int) -> Conversation:
         if (chat, sender) not in self._conversations:

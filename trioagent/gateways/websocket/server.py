@@ -84,7 +84,7 @@ async def serve_websocket(
             await trio.sleep_forever()
         finally:
             # A host cancels as soon as a drain returns, when the last events are still unsent.
-            connections.cancel_scope.relative_deadline = PARTING_TIME if sessions._draining else 0
+            connections.cancel_scope.relative_deadline = PARTING_TIME if sessions.draining else 0
             stopped.set()
 
 
@@ -127,7 +127,7 @@ class _Server:
         if head.method != "GET":
             raise Rejection(405, "Only GET is served.", ("Allow", "GET"))
         if head.path == "/health":
-            if self._sessions._draining:
+            if self._sessions.draining:
                 raise Rejection(503, "The server is shutting down.")
             await peer.respond(200, b'{"status":"ok"}', "application/json")
         elif head.path == "/protocol.json":
