@@ -18,6 +18,10 @@ sweep injections="200000":
 live url="http://127.0.0.1:8080":
     LIVE_MODEL_URL={{url}} uv run pytest -m live
 
+# One of the benchmarks in tests/bench: stores, long_turn, chat or clients
+bench name:
+    uv run python -m tests.bench.{{name}}
+
 # Lint, types and import rules
 lint:
     uv run ruff check . && uv run ruff format --check . && uv run mypy && uv run lint-imports

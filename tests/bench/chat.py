@@ -25,7 +25,7 @@ async def raw_until(terminal, text):
 
 
 async def main():
-    helps, prompts = [], []
+    helps, prompts, banners = [], [], []
     async with trio.open_nursery() as nursery:
         await nursery.start((server := ModelServer()).serve)
         command = "-m", "trioagent", "chat", *model_flags(server)
@@ -37,9 +37,11 @@ async def main():
             helps.append(time.perf_counter() - started)
             started = time.perf_counter()
             async with in_terminal(*command) as terminal:
-                await raw_until(terminal, b"/help")
-                prompts.append(time.perf_counter() - started)
+                for text, times in ((b">", prompts), (b"/help", banners)):
+                    await raw_until(terminal, text)
+                    times.append(time.perf_counter() - started)
         print(f"--help: {median(helps):.2f} s; the first prompt: {median(prompts):.2f} s")
+        print(f"The banner, once the agent has loaded: {median(banners):.2f} s")
 
         # Bursts of 25 deltas of 10 characters, 20 times a second.
         deltas = [delta(content=TEXT[n : n + 10]) for n in range(0, len(TEXT), 10)]

@@ -1,5 +1,7 @@
 """Text in and out: no escape from a model is obeyed, and no read outlives its wait."""
 
+from __future__ import annotations
+
 import os
 import re
 import sys
@@ -8,8 +10,7 @@ from contextlib import suppress
 
 import trio
 
-from trioagent import Event, Failure, StreamDone
-from trioagent.failures import ProviderFailed
+import trioagent  # its names load on first use, which is after the first prompt
 
 # Control characters other than tab and newline, and those that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -32,16 +33,16 @@ def remark(text: str, end: str = "\n") -> None:
     print(plain(text), end=end, file=sys.stderr, flush=True)
 
 
-def cut_off(event: Event) -> str | None:
+def cut_off(event: trioagent.Event) -> str | None:
     """Why a model's answer is not whole, if the event says that it is not."""
-    if isinstance(event, StreamDone) and event.finish in ("length", "content_filter"):
+    if isinstance(event, trioagent.StreamDone) and event.finish in ("length", "content_filter"):
         by = "the length limit" if event.finish == "length" else "the service's content filter"
         return f"[the answer was cut off by {by}]"
     return None
 
 
-def explain(failure: Failure) -> str:
-    if isinstance(failure, ProviderFailed):
+def explain(failure: trioagent.Failure) -> str:
+    if isinstance(failure, trioagent.failures.ProviderFailed):
         status = f", HTTP {failure.status}" if failure.status else ""
         return f"{failure.provider}:{failure.model}: {failure.message} ({failure.kind}{status})"
     return failure.message

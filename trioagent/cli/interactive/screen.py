@@ -8,7 +8,7 @@ import asyncio
 import io
 import math
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,14 +16,13 @@ from typing import Literal, NamedTuple
 import trio
 from prompt_toolkit import ANSI, PromptSession
 from prompt_toolkit.completion import Completer
+from prompt_toolkit.data_structures import Size
 from prompt_toolkit.enums import DEFAULT_BUFFER
 from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.formatted_text import StyleAndTextTuples, to_formatted_text
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
-from rich.console import Console, RenderableType
-from rich.segment import Segment, Segments
 
 from trioagent.cli.nursery import open_plain_nursery
 from trioagent.cli.terminal import plain
@@ -42,7 +41,7 @@ class Screen:
         self.send, self.keys = trio.open_memory_channel[Key](math.inf)
         self._trio = trio.lowlevel.current_trio_token()
         self._loop = asyncio.new_event_loop()
-        self._console = Console(file=io.StringIO(), force_terminal=True)  # honours NO_COLOR
+        self.drawn = trio.Event()
         # From here on, these belong to the thread.
         self._live: StyleAndTextTuples = []
         self._label, self._draft = "", ""
@@ -65,18 +64,15 @@ class Screen:
             erase_when_done=True,
             output=self._output,
         )
+        self._session.app.after_render += self._first_drawn
 
-    def show(
-        self, printed: Iterable[RenderableType] = (), live: Iterable[RenderableType] | None = None
-    ) -> None:
-        """Print for good, and replace the live region."""
-        rows = self._output.get_size().rows
-        text = "".join(self._lines(printed))
-        region = None if live is None else "".join(self._lines(live)[-max(rows - 4, 1) :])
-        self._call(lambda: self._draw(text, region))
+    @property
+    def size(self) -> Size:
+        return self._output.get_size()
 
-    def print_raw(self, text: str) -> None:
-        self._call(lambda: self._draw(text, None))
+    def draw(self, printed: str, live: str | None = None) -> None:
+        """Print for good, and replace the live region. Escapes in these are obeyed."""
+        self._call(lambda: self._draw(printed, live))
 
     def ask(self, label: str, question: int | None) -> None:
         """Change what the line is for. What was half typed is set aside, not taken as an answer."""
@@ -91,24 +87,6 @@ class Screen:
             self._session.app.invalidate()
 
         self._call(change)
-
-    def _lines(self, renderables: Iterable[RenderableType]) -> list[str]:
-        console, lines = self._console, []
-        console.size = self._output.get_size().columns, 1000
-        for each in renderables:
-            rendered = console.render_lines(each, console.options.update(height=None), pad=False)
-            while len(rendered) > 1 and not "".join(s.text for s in rendered[0]).strip():
-                del rendered[0]  # rich puts one before a list; our callers choose their own gaps
-            for line in rendered:
-                # Markdown can spell characters as entities, so text is made safe last of all.
-                safe = [Segment(plain(s.text), s.style) for s in line if not s.control]
-                while safe and not safe[-1].text.strip():
-                    safe.pop()
-                safe[-1:] = [Segment(s.text.rstrip(), s.style) for s in safe[-1:]]
-                with console.capture() as captured:
-                    console.print(Segments(safe), end="", crop=False)
-                lines.append(f"{captured.get()}\n")
-        return lines
 
     def _call(self, function: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # the terminal has gone
@@ -126,6 +104,10 @@ class Screen:
                 self._output.write_raw(text)
                 self._output.flush()
             app.invalidate()
+
+    def _first_drawn(self, app: object) -> None:
+        if not self.drawn.is_set():
+            self._trio.run_sync_soon(self.drawn.set)
 
     def _tell(self, key: Key) -> None:
         self._trio.run_sync_soon(self.send.send_nowait, key)
@@ -195,7 +177,7 @@ class _Stderr(io.TextIOBase):
     def write(self, text: str) -> int:
         lines, end, self._unfinished = (self._unfinished + text).rpartition("\n")
         if end:
-            self._screen.print_raw(plain(lines) + end)
+            self._screen.draw(plain(lines) + end)
         return len(text)
 
 
@@ -221,6 +203,8 @@ async def open_screen(history: Path, completer: Completer) -> AsyncIterator[Scre
         nursery.start_soon(host_thread, name="terminal")
         try:
             with redirect_stderr(stray := _Stderr(screen)), redirect_stdout(stray):
+                with trio.move_on_after(1):  # loading the rest would starve the thread
+                    await screen.drawn.wait()
                 yield screen
         finally:
             screen._call(screen._closing.set)

@@ -10,6 +10,7 @@ from rich.text import Text
 
 import trioagent as ta
 from trioagent.cli.interactive.markdown import MarkdownStream
+from trioagent.cli.interactive.painting import Painter
 from trioagent.cli.interactive.screen import Screen
 from trioagent.cli.slash import describe_usage
 from trioagent.cli.terminal import cut_off, explain, plain
@@ -67,7 +68,7 @@ class _Call:
 
 class View:
     def __init__(self, screen: Screen, run: ta.Run[Any, Any]) -> None:
-        self._screen = screen
+        self._painter = Painter(screen)
         self._run = run
         self._stream: MarkdownStream | None = None
         self._calls: dict[tuple[str, str], _Call] = {}
@@ -79,7 +80,7 @@ class View:
     def print(self, *lines: RenderableType) -> None:
         """Print after whatever of the reply is finished."""
         finished = self._stream.finished() if self._stream else ()
-        self._screen.show([*finished, *lines], self._live())
+        self._painter.show([*finished, *lines], self._live())
 
     async def animate(self) -> None:
         while True:

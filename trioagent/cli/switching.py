@@ -1,0 +1,31 @@
+"""Goes from session to session, as /resume and /fork ask, until told to leave."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from trioagent import AgentError, Run
+from trioagent.cli.conversation import Leave, problem
+from trioagent.cli.loading import BadSetup, Workbench
+from trioagent.cli.terminal import remark
+
+
+async def go_round(bench: Workbench, hold: Callable[[Run[Any, Any]], Awaitable[None]]) -> int:
+    session, previous, model = bench.session, None, None
+    while True:
+        try:
+            async with bench.open_run(session) as run:
+                run.set_model(model or run.model)
+                try:
+                    await hold(run)
+                    return 1  # the run has failed for good
+                except Leave as leave:
+                    session, previous, model = leave.session, run.session, run.model
+                    if run.interrupt():  # otherwise, leaving gives reflection time to finish
+                        await run.stop()
+            if session is None:
+                return 0
+        except (AgentError, BadSetup) as error:
+            if previous is None:
+                raise
+            remark(problem(error))
+            session, previous = previous, None
