@@ -3,13 +3,15 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import trio
 from trio_websocket import ConnectionClosed, wrap_client_stream
 
+from tests.support.bot_api import TOKEN, BotApi
 from tests.support.programs import ROOT, model_flags, trioagent
-from tests.support.server import Http, calls, delta, ending
+from tests.support.server import Http, calls, delta, ending, says
 
 
 @pytest.mark.slow
@@ -59,3 +61,27 @@ async def test_serve_runs_the_deploy_bot_and_sigterm_lets_its_turn_finish(server
 async def test_a_bad_setup_is_named(server, arguments, said):
     code, _, err = await trioagent(*arguments, *model_flags(server))
     assert (code, said in err) == (2, True)
+
+
+@pytest.mark.slow
+async def test_telegram_runs_the_deploy_bot(server, nursery, monkeypatch):
+    await nursery.start((api := BotApi()).serve)
+    monkeypatch.setenv("TELEGRAM_BOT_TOKEN", TOKEN)
+    server.replies += [calls(("deploy", {"env": "prod", "version": "v9"})), says("Shipped.")]
+    flags = ("--allow-user", "1", "--api-url", api.address, "--agent", "examples.deploy_bot:bot")
+    command = [sys.executable, "-m", "trioagent", "telegram", *flags, *model_flags(server)]
+    start = partial(trio.run_process, command, cwd=ROOT, stderr=subprocess.DEVNULL)
+    process = await nursery.start(start)
+
+    async def until(condition):
+        with trio.fail_after(30):
+            while not (found := condition()):  # noqa: ASYNC110
+                await trio.sleep(0.02)
+        return found
+
+    api.say("ship v9")
+    api.press((await until(api.prompts))[0], "Approve")
+    await until(lambda: "Shipped." in api.texts())
+    process.send_signal(signal.SIGTERM)
+    assert (await process.wait(), api.violations) == (0, [])
+    assert server.requests[1]["messages"][-1]["content"] == "Deployed v9 to prod"
