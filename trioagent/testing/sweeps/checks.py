@@ -128,7 +128,10 @@ def errors_are_plain_and_never_silent(trial: Trial) -> Problems:
             yield event.failure.message
     if trial.fault == "provider" and trial._events_before_fault is not None:
         reported = [trial.events, *trial._logs.values()]
-        if INJECTED.encode() not in msgspec.json.encode(reported):
+        # A hook's child run has no subscribers, so there a retry shows only as the request again.
+        aside = [each for life in trial._lives for each in life.requests if each.session != SESSION]
+        retried = len({id(each) for each in aside}) < len(aside)
+        if not retried and INJECTED.encode() not in msgspec.json.encode(reported):
             yield "a model call failed, and no event or record says so"
 
 
