@@ -72,7 +72,7 @@ def connect(path: Path) -> sqlite3.Connection:
 def _open(path: Path, mode: str) -> sqlite3.Connection:
     uri = f"{path.as_uri()}?mode={mode}"
     return sqlite3.connect(
-        uri, BUSY_TIMEOUT, uri=True, isolation_level=None, check_same_thread=False
+        uri, timeout=BUSY_TIMEOUT, uri=True, isolation_level=None, check_same_thread=False
     )
 
 
