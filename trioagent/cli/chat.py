@@ -6,10 +6,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import platformdirs
 import trio
 
 from trioagent.cli.command import Command
+from trioagent.cli.folders import data_folder
 from trioagent.cli.nursery import open_plain_nursery
 
 
@@ -35,7 +35,7 @@ async def _at_terminal(flags: Mapping[str, Any], extra_commands: Sequence[Comman
     from trioagent.cli.interactive.completing import ChatCompleter
     from trioagent.cli.interactive.screen import open_screen
 
-    history, completer = platformdirs.user_data_path("trioagent") / "history", ChatCompleter()
+    history, completer = data_folder() / "history", ChatCompleter()
     async with open_screen(history, completer) as screen:
         from trioagent.cli.interactive.session import Session
         from trioagent.cli.loading import open_workbench

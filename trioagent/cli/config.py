@@ -13,8 +13,8 @@ import msgspec
 import platformdirs
 
 from trioagent.cli.errors import BadSetup
+from trioagent.cli.folders import data_folder
 from trioagent.cli.keys import Key, read_text
-from trioagent.cli.toolbox import data_folder
 from trioagent.hooks import Permissions
 
 Count = Annotated[int, msgspec.Meta(gt=0, le=10**9)]

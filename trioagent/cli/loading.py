@@ -13,10 +13,11 @@ from typing import Any
 from trioagent import Agent, Model, ModelResponse, Run, Services, Tool, open_run, open_services
 from trioagent.cli.config import Settings, Values, read_settings, remembered_model_file
 from trioagent.cli.errors import BadSetup
+from trioagent.cli.folders import data_folder
 from trioagent.cli.keys import exported, find_keys, read_text
 from trioagent.cli.observing import observing
 from trioagent.cli.terminal import remark
-from trioagent.cli.toolbox import OwnTools, data_folder, find_skills
+from trioagent.cli.toolbox import OwnTools, find_skills
 from trioagent.hooks import Permissions, Reflection, standard_hooks
 from trioagent.local import LocalIO
 from trioagent.stores import FileMemory, SessionStore, SQLiteStore

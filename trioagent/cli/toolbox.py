@@ -6,17 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from trioagent import Run, Skill, Tool
+from trioagent.cli.folders import data_folder
 from trioagent.skills import discover_skills
 from trioagent.tools import load_tools
 
 SKILL_FOLDERS = (".agents/skills", ".claude/skills")
-
-
-def data_folder() -> Path:
-    return platformdirs.user_data_path("trioagent")
 
 
 def find_skills(workspace: Path) -> list[Skill]:
