@@ -14,10 +14,11 @@ from trioagent.engine.intake import check_id
 from trioagent.engine.services import Append
 from trioagent.engine.state import State
 from trioagent.schema import records as rec
-from trioagent.schema.failures import SessionBusy
+from trioagent.schema.failures import MemoryFailed, SessionBusy
 from trioagent.schema.records import OpenRequest, Record
 
 TITLE_LENGTH = 80
+MAX_ENTRY_LENGTH = 500
 
 
 class SessionInfo(Struct, frozen=True):
@@ -145,6 +146,15 @@ def summarised(session: str, info: SessionInfo | None, added: Sequence[Record]) 
         if not title and isinstance(record, rec.MessageQueued) and record.message.role == "user":
             title = " ".join(record.message.text[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH]
     return replace(info, title=title, turns=turns, seq=added[-1].seq, updated=added[-1].time)
+
+
+def tidy_entry(entry: str, max_length: int) -> str:
+    """A memory entry as one line."""
+    entry = " ".join(entry.split())
+    if not 0 < len(entry) <= max_length:
+        message = f"An entry has 1 to {max_length} characters; this has {len(entry)}."
+        raise AgentError(MemoryFailed(message, "remember"))
+    return entry
 
 
 def busy(session: str, why: str = "is open in another run") -> AgentError:

@@ -18,6 +18,7 @@ import trio
 from trioagent.documents import Document, decode
 from trioagent.engine.errors import AgentError
 from trioagent.schema.failures import MemoryFailed
+from trioagent.stores.base import MAX_ENTRY_LENGTH, tidy_entry
 
 MAX_FILE_BYTES = 1024 * 1024
 LOCK_TIMEOUT = 10.0
@@ -39,7 +40,9 @@ class _Entry(NamedTuple):
 class FileMemory:
     """A `MemoryStore`. `path` is for runs with no user; users get files in a folder beside it."""
 
-    def __init__(self, path: str | os.PathLike[str], *, max_entry_length: int = 500) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, max_entry_length: int = MAX_ENTRY_LENGTH
+    ) -> None:
         self.path = Path(path).expanduser().absolute()
         self._max_entry_length = max_entry_length
 
@@ -59,12 +62,7 @@ class FileMemory:
         return [each.text for each in _entries(document.text)]
 
     async def remember(self, user: str | None, entry: str) -> bool:
-        entry = " ".join(entry.split())
-        if not 0 < len(entry) <= self._max_entry_length:
-            message = (
-                f"An entry has 1 to {self._max_entry_length} characters; this has {len(entry)}."
-            )
-            raise AgentError(MemoryFailed(message, "remember"))
+        entry = tidy_entry(entry, self._max_entry_length)
 
         def add(document: Document) -> str:
             text, newline = document.text, document.newline

@@ -1,0 +1,1 @@
+"""Sessions and memory in PostgreSQL. psycopg is imported only when a store is made."""
