@@ -10,6 +10,14 @@ test *args:
 slow:
     uv run pytest -m slow
 
+# Tests that need PostgreSQL and Temporal
+cluster-tests:
+    uv run pytest -m cluster -n0
+
+# PostgreSQL, Temporal, two workers and a gateway, on loopback. Flags go to the workers
+cluster *flags:
+    uv run python -m examples.local_cluster {{flags}}
+
 # Fault sweeps over many schedules
 sweep injections="200000":
     uv run python -m tests.long_sweep {{injections}}
@@ -18,7 +26,7 @@ sweep injections="200000":
 live url="http://127.0.0.1:8080":
     LIVE_MODEL_URL={{url}} uv run pytest -m live
 
-# One of the benchmarks in tests/bench: stores, long_turn, chat or clients
+# One of the benchmarks in tests/bench: stores, long_turn, chat, clients or cluster
 bench name:
     uv run python -m tests.bench.{{name}}
 

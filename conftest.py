@@ -7,7 +7,8 @@ import pytest
 pytest_plugins = ["pytester"]
 
 OUTSIDE = re.compile(
-    r".*_(API_KEY|BASE_URL|PROXY)|OLLAMA_HOST|(TELEGRAM|TRIOAGENT|OTEL)_.*", re.IGNORECASE
+    r".*_(API_KEY|BASE_URL|PROXY)|OLLAMA_HOST|(TELEGRAM|TRIOAGENT|OTEL|TEMPORAL)_.*|PG[A-Z]+",
+    re.IGNORECASE,
 )
 
 

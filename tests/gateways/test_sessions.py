@@ -54,7 +54,7 @@ async def test_an_idle_run_closes_and_its_request_is_answered_later_by_whoever_m
             await seat.send("go")
             request = await until(seat.events, ta.ConfirmRequest)
             with pytest.raises(AgentError, match="may not answer"):
-                seat.confirm(request.id, ok=True)
+                await seat.confirm(request.id, ok=True)
         await trio.sleep(301)
         async with store.claim("s"):
             assert isinstance((await store.records("s"))[-1], records.TurnSuspended)
@@ -65,7 +65,7 @@ async def test_an_idle_run_closes_and_its_request_is_answered_later_by_whoever_m
             assert (seat.snapshot.history, seat.snapshot.requests) == ([], [request])
             with pytest.raises(AgentError, match="another user"):
                 await seat.send("mine now")
-            assert seat.confirm(request.id, ok=True)
+            assert await seat.confirm(request.id, ok=True)
     assert (done, built) == (["prod"], ["ann", "ann"])
     assert only(records.RequestAnswered, await store.records("s"))[0].by == "boss"
 

@@ -6,6 +6,8 @@ import sys
 from trioagent import AskRequest, ConfirmRequest, Run
 from trioagent.cli.terminal import Lines, remark
 
+SHOW_THEMSELVES = ("bash", "write_file", "edit_file", "patch_file")  # as the command, or the diff
+
 
 async def answer(run: Run, request: ConfirmRequest | AskRequest, lines: Lines) -> None:
     if not sys.stdin.isatty() or all(each.id != request.id for each in run.requests):
@@ -16,11 +18,15 @@ async def answer(run: Run, request: ConfirmRequest | AskRequest, lines: Lines) -
         line = await lines.read("? ")
         run.respond_to_ask(request.id, "(no answer)" if line is None else line)
         return
-    details = (
-        "" if "\n" in request.reason else f" {json.dumps(request.arguments, ensure_ascii=False)}"
-    )
-    ok = await agreed(f"{request.tool}{details}\n{request.reason}", lines)
+    ok = await agreed(f"{call_line(request) or request.tool}\n{request.reason}", lines)
     run.respond_to_confirm(request.id, ok=ok)
+
+
+def call_line(request: ConfirmRequest) -> str:
+    """The call that is to be approved, unless the reason shows it already."""
+    if request.tool in SHOW_THEMSELVES:
+        return ""
+    return f"{request.tool} {json.dumps(request.arguments, ensure_ascii=False)}"
 
 
 async def agreed(question: str, lines: Lines) -> bool:

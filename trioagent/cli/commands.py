@@ -68,10 +68,29 @@ deps_option = click.option(
 )
 
 
+task_queue_option = click.option(
+    "--task-queue",
+    metavar="NAME",
+    default="trioagent",
+    show_default=True,
+    help="On a cluster, each agent needs its own.",
+)
+
+
 @main.command()
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=8765, show_default=True)
 @click.option("--origin", metavar="URL", multiple=True, help="Let pages from here connect too.")
+@click.option("--temporal", metavar="ADDRESS", help="Leave the turns to a cluster's workers.")
+@task_queue_option
+@click.option(
+    "--heartbeat-timeout",
+    metavar="SECONDS",
+    type=float,
+    default=10,
+    show_default=True,
+    help="How long a worker may be silent before it loses its turns.",
+)
 @deps_option
 @agent_options
 def serve(host: str, port: int, origin: tuple[str, ...], **flags: Any) -> None:
@@ -93,6 +112,26 @@ def telegram(allow_user: tuple[int, ...], api_url: str, **flags: Any) -> None:
     from trioagent.cli.running import exit_with
 
     exit_with(serving.telegram, flags, allow_user, api_url)
+
+
+@main.command()
+@click.option("--temporal", metavar="ADDRESS", required=True, help="Temporal's HOST:PORT.")
+@task_queue_option
+@click.option(
+    "--max-turns",
+    type=click.IntRange(1, 10_000),
+    default=100,
+    show_default=True,
+    help="How many turns to run at once.",
+)
+@deps_option
+@agent_options
+def worker(**flags: Any) -> None:
+    """Run a cluster's turns. Needs --db postgresql://..."""
+    from trioagent.cli import serving
+    from trioagent.cli.running import exit_with
+
+    exit_with(serving.worker, flags)
 
 
 class _Sessions(click.Group):

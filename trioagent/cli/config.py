@@ -60,6 +60,10 @@ def config_file() -> Path:
     return platformdirs.user_config_path("trioagent") / "config.toml"
 
 
+def is_url(place: str) -> bool:
+    return bool(re.match(r"[\w+]+://", place))
+
+
 def remembered_model_file() -> Path:
     return data_folder() / "model"
 
@@ -140,7 +144,7 @@ def _from_file() -> Layer:
         # Not from the current folder, whose files may be a stranger's.
         if name == "mcp":
             value = tuple(str(path.parent / os.path.expanduser(each)) for each in value)
-        elif name in ("memory", "db"):
+        elif name in ("memory", "db") and not is_url(value):
             value = str(path.parent / os.path.expanduser(value))
         layer[name] = Given(value, source)
     return layer

@@ -11,7 +11,8 @@ import trio
 
 from trioagent import AgentError, Attachment, Run
 from trioagent.cli.command import Command
-from trioagent.cli.loading import BadSetup, Workbench
+from trioagent.cli.errors import BadSetup
+from trioagent.cli.loading import Workbench
 from trioagent.cli.terminal import explain
 from trioagent.documents import decode
 from trioagent.skills import find_skill

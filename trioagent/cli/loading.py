@@ -5,35 +5,27 @@ import importlib
 import os
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from opentelemetry.trace import TracerProvider
+
 from trioagent import Agent, Model, ModelResponse, Run, Services, Tool, open_run, open_services
 from trioagent.cli.config import Settings, Values, read_settings, remembered_model_file
+from trioagent.cli.databases import database, memory
 from trioagent.cli.errors import BadSetup
-from trioagent.cli.folders import data_folder
 from trioagent.cli.keys import exported, find_keys, read_text
 from trioagent.cli.observing import observing
 from trioagent.cli.terminal import remark
 from trioagent.cli.toolbox import OwnTools, find_skills
 from trioagent.hooks import Permissions, Reflection, standard_hooks
 from trioagent.local import LocalIO
-from trioagent.stores import FileMemory, SessionStore, SQLiteStore
+from trioagent.stores import SessionStore
 from trioagent.tools import builtin_tools, spawn
 from trioagent.tools.mcp import open_mcp, read_mcp_config
 from trioagent.transcripts import TranscriptError
-
-__all__ = [
-    "BadSetup",
-    "Workbench",
-    "database",
-    "import_agent",
-    "import_named",
-    "memory_file",
-    "open_workbench",
-]
 
 PERSONA = (
     "You are a capable assistant in a terminal. Look before you change things, "
@@ -65,7 +57,7 @@ class Workbench:
     async def open_run(self, session: str | None) -> AsyncIterator[Run[Any, Any]]:
         """Raises `BadSetup` or `AgentError`."""
         async with AsyncExitStack() as stack:
-            with _as_bad_setup():
+            with as_bad_setup():
                 opening = open_run(self.agent, self.services, session=session)
                 run = await stack.enter_async_context(opening)
                 if problems := self.own_tools.reload(run):
@@ -107,13 +99,13 @@ class Workbench:
 async def open_workbench(flags: Mapping[str, Any]) -> AsyncIterator[Workbench]:
     """Takes the flags as click gives them. Raises `BadSetup`."""
     async with AsyncExitStack() as stack:
-        with _as_bad_setup():
+        with as_bad_setup():
             bench = await _open(flags, stack)
         yield bench
 
 
 @contextmanager
-def _as_bad_setup() -> Iterator[None]:
+def as_bad_setup() -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, ImportError, TranscriptError) as error:
@@ -124,20 +116,13 @@ async def _open(flags: Mapping[str, Any], stack: AsyncExitStack) -> Workbench:
     keys = find_keys()
     settings = read_settings(flags, keys)
     stack.enter_context(exported(keys))
-    tracer_provider = stack.enter_context(
-        observing(
-            trace=flags.get("trace", False),
-            log_level=flags.get("log_level"),
-            log_format=flags.get("log_format", "text"),
-            log_file=flags.get("log_file"),
-        )
-    )
+    tracer_provider = stack.enter_context(observed(flags))
     workspace = _resolved(flags.get("workspace", "."))
     agent, store = _agent(flags, settings, workspace), database(settings.values.db)
     services = await stack.enter_async_context(
         open_services(
             store=store,
-            memory=FileMemory(memory_file(settings.values)),
+            memory=memory(settings.values, store),
             io=LocalIO(workspace, sandbox=flags.get("sandbox", False)),
             record=flags.get("record"),
             tracer_provider=tracer_provider,
@@ -154,6 +139,15 @@ async def _open(flags: Mapping[str, Any], stack: AsyncExitStack) -> Workbench:
     served = await stack.enter_async_context(open_mcp(servers, on_error=remark))
     own_tools = OwnTools(flags.get("tools", ()), installed=not flags.get("agent"))
     return Workbench(settings, agent, services, store, workspace, own_tools, session, tuple(served))
+
+
+def observed(flags: Mapping[str, Any]) -> AbstractContextManager[TracerProvider | None]:
+    return observing(
+        trace=flags.get("trace", False),
+        log_level=flags.get("log_level"),
+        log_format=flags.get("log_format", "text"),
+        log_file=flags.get("log_file"),
+    )
 
 
 def _resolved(path: str) -> Path:
@@ -222,10 +216,6 @@ async def _choose_session(
     raise BadSetup(f"There is no session of {agent.name!r} to continue.")
 
 
-def memory_file(values: Values) -> Path:
-    return Path(values.memory or data_folder() / "memory.md")
-
-
 def _check_open_calls(run: Run[Any, Any]) -> None:
     """Without their tools, a resumed turn's calls would fail, approved or not."""
     last = run.history[-1] if run.history else None
@@ -235,13 +225,6 @@ def _check_open_calls(run: Run[Any, Any]) -> None:
             f"Session {run.session!r} has an unfinished call of {min(missing)}, "
             "which this agent lacks. Name its own agent with --agent."
         )
-
-
-def database(path: str | None, *, must_exist: bool = False) -> SQLiteStore:
-    store = SQLiteStore(path or data_folder() / "sessions.db")
-    if must_exist and not store.path.exists():
-        raise BadSetup(f"There is no database at {store.path}.")
-    return store
 
 
 def import_agent(reference: str) -> Agent[Any, Any]:

@@ -9,7 +9,8 @@ import msgspec
 
 from trioagent import AskRequest, ConfirmRequest, ToolDone
 from trioagent.cli.asking import answer
-from trioagent.cli.loading import BadSetup, open_workbench
+from trioagent.cli.errors import BadSetup
+from trioagent.cli.loading import open_workbench
 from trioagent.cli.printing import Printer
 from trioagent.cli.resuming import QUEUED, WAITING, carry_on
 from trioagent.cli.terminal import Lines, cut_off, remark, say

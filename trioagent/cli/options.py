@@ -10,8 +10,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 db_option = click.option(
     "--db",
-    metavar="PATH",
-    help="The sessions' database. By default, one in your data folder.",
+    metavar="PATH|URL",
+    help="A SQLite file, or postgresql://... By default, a file in your data folder.",
 )
 
 

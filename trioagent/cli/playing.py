@@ -3,7 +3,8 @@
 import warnings
 
 from trioagent import Event, TurnStart
-from trioagent.cli.loading import BadSetup, import_agent
+from trioagent.cli.errors import BadSetup
+from trioagent.cli.loading import import_agent
 from trioagent.cli.printing import Printer
 from trioagent.cli.terminal import remark
 from trioagent.transcripts import Transcript, replay

@@ -1,23 +1,27 @@
-"""`trioagent serve` and `trioagent telegram`."""
+"""`trioagent serve`, `telegram` and `worker`."""
 
 import os
 import resource
 import secrets
 import signal
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
 import trio
 
+from trioagent import Agent, open_services
+from trioagent.cli.config import read_settings
+from trioagent.cli.databases import database
 from trioagent.cli.errors import BadSetup
-from trioagent.cli.loading import import_named, open_workbench
+from trioagent.cli.loading import as_bad_setup, import_agent, import_named, observed, open_workbench
 from trioagent.cli.nursery import open_plain_nursery
 from trioagent.cli.terminal import remark
-from trioagent.gateways import open_sessions, serve_telegram, serve_websocket
+from trioagent.gateways import Sessions, open_sessions, serve_telegram, serve_websocket
 
 OPEN_FILES = 8192
+DRAINING = "Letting turns finish, for up to 30 s. Ctrl-C stops them now."
 GOODBYE = 2.0  # seconds for a gateway to send its clients the last events
 
 
@@ -45,33 +49,83 @@ async def telegram(flags: Mapping[str, Any], allow_users: Sequence[int], api_url
     return await _serve(flags, gateway, lambda name: f"Serving @{name}.")
 
 
+async def worker(flags: Mapping[str, Any]) -> int:
+    from trioagent.cluster import open_cluster
+
+    _check(flags)
+    deps_for, address, queue = _deps_for(flags), flags["temporal"], flags["task_queue"]
+    async with open_workbench(flags) as bench:
+        with as_bad_setup():
+            agent = bench.agent_with_all_tools()
+            async with (
+                open_cluster(address, bench.services, task_queue=queue) as cluster,
+                cluster.open_worker(agent, deps_for=deps_for, max_turns=flags["max_turns"]),
+            ):
+                await _until_signalled(f"Working on {queue} at {address}.")
+                remark(DRAINING)
+    return 0
+
+
 async def _serve(
     flags: Mapping[str, Any],
     gateway: Callable[..., Awaitable[object]],
     announce: Callable[[str], str],
 ) -> int:
+    _check(flags)
+    clustered = flags.get("temporal") is not None
+    with as_bad_setup():
+        async with (
+            (_clusters_sessions if clustered else _own_sessions)(flags) as sessions,
+            open_plain_nursery() as nursery,
+        ):
+            await _until_signalled(announce(await nursery.start(gateway, sessions)))
+            if not clustered:
+                remark(DRAINING)
+            await sessions.drain()
+            nursery.cancel_scope.relative_deadline = GOODBYE
+    return 0
+
+
+@asynccontextmanager
+async def _own_sessions(flags: Mapping[str, Any]) -> AsyncIterator[Sessions]:
+    deps_for = _deps_for(flags)
+    async with (
+        open_workbench(flags) as bench,
+        open_sessions(bench.agent_with_all_tools(), bench.services, deps_for=deps_for) as sessions,
+    ):
+        yield sessions
+
+
+@asynccontextmanager
+async def _clusters_sessions(flags: Mapping[str, Any]) -> AsyncIterator[Sessions]:
+    """The workers have the model, its key and the tools, so this needs none of them."""
+    from trioagent.cluster import open_cluster
+
+    agent = import_agent(flags["agent"]) if flags.get("agent") else Agent("cluster:worker")
+    store = database(read_settings(flags, []).values.db)
+    options = {name: flags[name] for name in ("task_queue", "heartbeat_timeout")}
+    with observed(flags):
+        async with (
+            open_services(store=store) as services,
+            open_cluster(flags["temporal"], services, **options) as cluster,
+            cluster.open_sessions(agent) as sessions,
+        ):
+            yield sessions
+
+
+async def _until_signalled(greeting: str) -> None:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        remark(greeting)
+        await anext(signals)
+
+
+def _check(flags: Mapping[str, Any]) -> None:
     if any(flags.get(each) for each in ("session", "latest", "record")):
-        raise BadSetup(
-            "A gateway serves many sessions: it takes no --session, --continue or --record."
-        )
+        raise BadSetup("This serves many sessions: it takes no --session, --continue or --record.")
+
+
+def _deps_for(flags: Mapping[str, Any]) -> Any:
     deps_for = import_named(flags["deps"], "--deps") if flags.get("deps") else None
     if flags.get("deps") and not callable(deps_for):
         raise BadSetup("--deps must name a function that takes the user and returns the deps.")
-    async with open_workbench(flags) as bench:
-        try:
-            async with (
-                open_sessions(
-                    bench.agent_with_all_tools(), bench.services, deps_for=deps_for
-                ) as sessions,
-                open_plain_nursery() as nursery,
-            ):
-                started = await nursery.start(gateway, sessions)
-                with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-                    remark(announce(started))
-                    await anext(signals)
-                remark("Letting turns finish, for up to 30 s. Ctrl-C stops them now.")
-                await sessions.drain()
-                nursery.cancel_scope.relative_deadline = GOODBYE
-        except (ValueError, TypeError) as error:
-            raise BadSetup(error) from None
-    return 0
+    return deps_for

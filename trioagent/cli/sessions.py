@@ -10,7 +10,8 @@ import msgspec
 import trio
 
 from trioagent.cli.config import read_settings
-from trioagent.cli.loading import BadSetup, database
+from trioagent.cli.databases import database
+from trioagent.cli.errors import BadSetup
 from trioagent.cli.options import db_option
 from trioagent.cli.running import exit_with
 from trioagent.cli.terminal import plain, remark, say

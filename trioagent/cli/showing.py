@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from trioagent.cli.config import NAMES, config_file, read_settings
+from trioagent.cli.databases import database, memory
 from trioagent.cli.keys import find_keys
-from trioagent.cli.loading import database, memory_file
 from trioagent.cli.terminal import plain, say
+from trioagent.stores import FileMemory, SQLiteStore
 
 MAX_COLUMN = 44  # a longer value pushes only its own source to the right
 
@@ -17,10 +18,11 @@ async def show_config(flags: Mapping[str, Any]) -> int:
     keys = find_keys()
     settings = read_settings(flags, keys)
     values = {name: getattr(settings.values, name) for name in NAMES}
-    values["memory"] = str(memory_file(settings.values))
-    values["db"] = str(database(settings.values.db).path)
-    if url := settings.values.base_url:  # its password or query may be a key
-        values["base_url"] = re.sub(r"\?.*", "?***", re.sub(r"[^/]*@", "***@", url))
+    store = database(settings.values.db)
+    kept = memory(settings.values, store)
+    values["memory"] = str(kept.path) if isinstance(kept, FileMemory) else "in the database"
+    values["db"] = str(store.path) if isinstance(store, SQLiteStore) else _masked(values["db"])
+    values["base_url"] = values["base_url"] and _masked(values["base_url"])
     default = "the agent's own" if flags.get("agent") else "default"
     rows = [
         (name, _shown(value), settings.sources.get(name, default if value is None else "default"))
@@ -33,6 +35,11 @@ async def show_config(flags: Mapping[str, Any]) -> int:
     for name, value, source in rows:
         say(plain(f"{name:<{names}}  {value:<{width}}  {source}\n"))
     return 0
+
+
+def _masked(url: str) -> str:
+    """Its password or its query may be a key."""
+    return re.sub(r"\?.*", "?***", re.sub(r"[^/]*@", "***@", url))
 
 
 def _shown(value: object) -> str:

@@ -5,7 +5,8 @@ from typing import Any
 
 from trioagent import AgentError, Run
 from trioagent.cli.conversation import Leave, problem
-from trioagent.cli.loading import BadSetup, Workbench
+from trioagent.cli.errors import BadSetup
+from trioagent.cli.loading import Workbench
 from trioagent.cli.terminal import remark
 
 

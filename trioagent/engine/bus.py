@@ -70,6 +70,11 @@ class Subscription(Generic[EventT_co]):
         if self._readers:
             self._readers.unpark_all()
 
+    def _take_all(self) -> deque[Event]:
+        taken, self._queue = self._queue, deque()
+        self._writers.unpark_all()
+        return taken
+
     def _is_full(self) -> bool:
         if len(self._queue) < self._buffer or self._closed or self._when_full == "drop":
             return False

@@ -17,7 +17,7 @@ from trioagent.engine.journal import Journal
 from trioagent.engine.limits import Allowance
 from trioagent.engine.model import Model
 from trioagent.engine.requests import Askers, Requests
-from trioagent.engine.services import Append, Services
+from trioagent.engine.services import Append, Claim, Services
 from trioagent.engine.state import State
 from trioagent.engine.tool import Tool, by_name
 from trioagent.schema.events import AskRequest, ConfirmRequest, Event, RequestClosed, Subagent
@@ -48,6 +48,7 @@ class Options:
     is_fatal: Callable[[Failure], bool] | None = None
     log: Callable[[str, str], object] | None = None
     parent: Parent | None = None
+    claim: Claim | None = None  # in place of the store's, for child runs too
 
 
 class Core:

@@ -20,10 +20,10 @@ from trioagent.engine.hooks import Method
 from trioagent.engine.state import Ending
 from trioagent.engine.tickets import Ticket
 from trioagent.engine.turn import Turn
-from trioagent.schema.events import Busy, Idle, QueueChanged, Reply
+from trioagent.schema.events import Busy, Error, Idle, QueueChanged, Reply, TurnEnd, TurnStart
 from trioagent.schema.failures import Failure, TurnInterrupted
 from trioagent.schema.messages import Message, Usage
-from trioagent.schema.records import MessageQueued, Record, SessionCreated
+from trioagent.schema.records import MessageQueued, MessageWithdrawn, Record, SessionCreated
 
 logger = logging.getLogger("trioagent")
 
@@ -89,6 +89,18 @@ class Inbox:
             if new:
                 await self._core.journal.write(*self._preamble(), MessageQueued(message, steer))
             return self._release(message), new
+
+    async def refuse(self, message: Message, failure: Failure) -> None:
+        """Fail a message that was acknowledged elsewhere, and cannot be accepted."""
+        id, publish = message.id, self._core.bus.publish
+        assert id is not None
+        async with self._door:
+            if id not in self._state.message_ids:
+                refusal = MessageQueued(message), MessageWithdrawn(id, failure)
+                await self._core.journal.write(*self._preamble(), *refusal)
+                publish(TurnStart(message, turn=id))
+                publish(Error(failure, turn=id))
+                publish(TurnEnd("failed", turn=id))
 
     def resume(self) -> Ticket | None:
         self.check_open()

@@ -3,6 +3,7 @@
 from trioagent.engine.shapes import Shape, to_builtins, to_text
 from trioagent.schema.base import well_formed
 from trioagent.schema.messages import Attachment, Content, Message
+from trioagent.schema.records import RequestAnswered
 
 MAX_ID_LENGTH = 1024
 
@@ -29,6 +30,20 @@ def as_message(sent: object, expected: Shape) -> Message:
             raise TypeError("A system message's content must be text.")
         return Message(well_formed(message.content), message.id, "system")
     return Message(_content(message.content, expected), message.id)
+
+
+def as_decision(id: str, ok: bool, reason: str | None, by: str | None) -> RequestAnswered:
+    if not isinstance(ok, bool):
+        raise TypeError(f"ok= takes True or False, not {ok!r}")
+    return RequestAnswered(id, ok, reason=_said(reason), by=_said(by))
+
+
+def as_answer(id: str, answer: str | None, by: str | None) -> RequestAnswered:
+    return RequestAnswered(id, answer is not None, _said(answer), by=_said(by))
+
+
+def _said(value: object) -> str | None:
+    return None if value is None else well_formed(str(value))
 
 
 def _content(content: object, expected: Shape) -> Content:

@@ -29,7 +29,8 @@ async def start_run(
     _check(agent, options)
     async with AsyncExitStack() as stack:
         try:
-            append = await stack.enter_async_context(services.store.claim(options.session))
+            claim = options.claim or services.store.claim
+            append = await stack.enter_async_context(claim(options.session))
             state = State(await services.store.records(options.session))
         except AgentError:
             raise
@@ -77,6 +78,7 @@ async def _start_child(
         deps=parent.options.deps if agent.deps_type else None,
         askers=Askers(upstream=ask_upstream if opener else None),
         log=parent.options.log,
+        claim=parent.options.claim,
         parent=Parent(parent, parent.context.turn, opener[0] if opener else None),
     )
     async with start_run(agent, parent.services, options) as child:

@@ -15,7 +15,7 @@ from trioagent.engine.core import Core
 from trioagent.engine.dispatch import Dispatcher
 from trioagent.engine.errors import Suspended
 from trioagent.engine.inbox import Inbox
-from trioagent.engine.intake import as_message
+from trioagent.engine.intake import as_answer, as_decision, as_message
 from trioagent.engine.model import Model, as_model
 from trioagent.engine.tasks import TaskTree, is_beneath, tree_of
 from trioagent.engine.tickets import Ticket, TurnEvents
@@ -224,19 +224,13 @@ class Run(Generic[DepsT, OutputT]):
         self, id: str, *, ok: bool, reason: str | None = None, by: str | None = None
     ) -> bool:
         """Approve or deny. The first answer wins; returns False if the request is not open."""
-        if not isinstance(ok, bool):
-            raise TypeError(f"ok= takes True or False, not {ok!r}")
         with self._span("respond_to_confirm", "request", id):
-            answer = RequestAnswered(id, ok, reason=_text(reason), by=_text(by))
-            return self._respond(ConfirmRequest, answer)
+            return self._respond(ConfirmRequest, as_decision(id, ok, reason, by))
 
     def respond_to_ask(self, id: str, answer: str, *, by: str | None = None) -> bool:
         """Answer a question. The first answer wins; returns False if the request is not open."""
         with self._span("respond_to_ask", "request", id):
-            text = _text(answer)
-            return self._respond(
-                AskRequest, RequestAnswered(id, text is not None, text, by=_text(by))
-            )
+            return self._respond(AskRequest, as_answer(id, answer, by))
 
     def suspend_requests(self) -> None:
         """From now on, suspend at a request instead of waiting for its answer."""
@@ -415,7 +409,3 @@ class Run(Generic[DepsT, OutputT]):
         if id is not None:
             attributes[f"trioagent.{of}.id"] = id
         return self._core.tracer.span(f"run.{method}", attributes)
-
-
-def _text(value: object) -> str | None:
-    return None if value is None else scrubbed(str(value))

@@ -23,6 +23,7 @@ CallTool = Callable[[ToolContext[Any], ToolCall, Callable[[], Awaitable[Any]]], 
 # The tools and hooks that an agent gets besides its own, such as those that serve its skills.
 Equip = Callable[[Agent[Any, Any]], tuple[Sequence[Tool[Any]], Sequence[object]]]
 Append = Callable[[Sequence[Record]], Awaitable[None]]
+Claim = Callable[[str], AbstractAsyncContextManager[Append]]
 
 
 class Provider(Protocol):

@@ -1,18 +1,28 @@
-"""One session's run, kept open for as long as anyone needs it."""
+"""One session, kept open for as long as anyone needs it."""
 
+import inspect
 import logging
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
 import trio
 
-from trioagent.engine.bus import Subscription
+from trioagent.engine.agent import Agent
+from trioagent.engine.bus import Bus, Subscription
 from trioagent.engine.errors import AgentError, open_plain_nursery
-from trioagent.engine.run import Run
+from trioagent.engine.services import Services
+from trioagent.engine.state import State
 from trioagent.schema import events as ev
+from trioagent.schema.failures import PermissionDenied
+from trioagent.schema.records import RequestAnswered, SessionCreated
+from trioagent.wiring import open_run
 
 logger = logging.getLogger("trioagent")
+
+DepsFor = Callable[[str | None], Any]
+Admit = Callable[[str | None], None]  # given a session's user, raises to keep it shut
 
 
 class Round(Subscription[ev.Event]):
@@ -46,11 +56,15 @@ class Round(Subscription[ev.Event]):
         self.ended.set()
 
 
-class Hosted:
-    run: Run[Any, Any]
+class Hosted(ABC):
+    """What seats need of a session, whether its turns run here or on a cluster."""
 
-    def __init__(self) -> None:
-        self.owner: str | None = None
+    owner: str | None  # these three are set by `open`
+    state: State
+    bus: Bus
+
+    def __init__(self, session: str) -> None:
+        self.session = session
         self.round = Round()
         self.seats = 0
         self.vacant_since = trio.current_time()
@@ -60,44 +74,128 @@ class Hosted:
         self.closing = False
         self._staying = trio.CancelScope()
 
+    @abstractmethod
+    def open(self, user: str | None, admit: Admit) -> AbstractAsyncContextManager[None]:
+        """Load the session, or make it `user`'s, and feed `round`. It is resumed if need be."""
+
+    @property
+    @abstractmethod
+    def requests(self) -> list[ev.Request]: ...
+
+    @property
+    @abstractmethod
+    def pending(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def queued(self) -> int:
+        """As `pending`, but steering counts too."""
+
+    @abstractmethod
+    async def accept(self, message: object, *, steer: bool) -> str: ...
+
+    @abstractmethod
+    async def interrupt(self, turn: str | None) -> bool: ...
+
+    @abstractmethod
+    async def respond(self, request: ev.Request, answer: RequestAnswered) -> bool: ...
+
     def close(self) -> None:
         self.closing = True
         self._staying.cancel()
 
-    async def serve(
-        self, open: Callable[[], AbstractAsyncContextManager[Run[Any, Any]]], idle_timeout: float
-    ) -> None:
+    async def serve(self, user: str | None, admit: Admit, idle_timeout: float) -> None:
         try:
-            async with open_plain_nursery() as nursery, open() as self.run:
-                self.run._core.bus.subscribe(self.round, [])
+            async with self.open(user, admit):
                 self.opened.set()
-                nursery.start_soon(self._resume)
                 with self._staying:
                     await self._until_unneeded(idle_timeout)
                 self.closing = True
-                self.run.suspend_requests()
         except Exception as error:  # one session's trouble must not end the others
             self.error = error
             if self.opened.is_set():
-                logger.exception("A session's run failed")
+                bug = not isinstance(error, AgentError)
+                logger.error("Session %s was closed: %s", self.session, error, exc_info=bug)
         finally:
             self.closing = True
             self.opened.set()
             self.closed.set()
 
-    async def _resume(self) -> None:
-        with suppress(AgentError):  # its events say what happened
-            await self.run.resume()
-
     async def _until_unneeded(self, idle_timeout: float) -> None:
         while not self.round.ended.is_set():
-            left = (
-                max(self.vacant_since, self.round.last_event_at)
-                + idle_timeout
-                - trio.current_time()
-            )
-            needed = self.seats or (self.round.busy and not self.run.requests)
+            quiet_since = max(self.vacant_since, self.round.last_event_at)
+            left = quiet_since + idle_timeout - trio.current_time()
+            needed = self.seats or (self.round.busy and not self.requests)
             if left <= 0 and not needed:
                 return
             with trio.move_on_after(left if left > 0 else idle_timeout):
                 await self.round.ended.wait()
+
+
+class HostedRun(Hosted):
+    """A session whose run is in this process."""
+
+    def __init__(
+        self, agent: Agent[Any, Any], services: Services, deps_for: DepsFor | None, session: str
+    ) -> None:
+        super().__init__(session)
+        self._agent = agent
+        self._services = services
+        self._deps_for = deps_for
+
+    @asynccontextmanager
+    async def open(self, user: str | None, admit: Admit) -> AsyncIterator[None]:
+        first = (await self._services.store.records(self.session))[:1]
+        self.owner = first[0].user if first and isinstance(first[0], SessionCreated) else user
+        admit(self.owner)
+        deps = await deps_of(self.owner, self._deps_for)
+        opening = open_run(
+            self._agent, self._services, session=self.session, user=self.owner, deps=deps
+        )
+        async with open_plain_nursery() as nursery, opening as self._run:
+            self.state, self.bus = self._run._core.state, self._run._core.bus
+            self.bus.subscribe(self.round, [])
+            nursery.start_soon(self._resume)
+            yield
+            self._run.suspend_requests()
+
+    @property
+    def requests(self) -> list[ev.Request]:
+        return list(self._run.requests)
+
+    @property
+    def pending(self) -> int:
+        return self._run.pending
+
+    @property
+    def queued(self) -> int:
+        return len(self.state.inbox)
+
+    async def accept(self, message: object, *, steer: bool) -> str:
+        return await (self._run.steer if steer else self._run.send)(message)
+
+    async def interrupt(self, turn: str | None) -> bool:
+        return self._run.interrupt(turn)
+
+    async def respond(self, request: ev.Request, answer: RequestAnswered) -> bool:
+        return self._run._respond(type(request), answer)
+
+    async def _resume(self) -> None:
+        with suppress(AgentError):  # its events say what happened
+            await self._run.resume()
+
+
+def check_can_run(agent: Agent[Any, Any], services: Services, deps_for: DepsFor | None) -> None:
+    """Say at the start what would otherwise fail in every session."""
+    if agent.deps_type not in (None, type(None)) and deps_for is None:
+        raise TypeError(f"The agent {agent.name!r} needs deps: pass deps_for=, or --deps.")
+    services.providers.check(agent.model)
+
+
+async def deps_of(user: str | None, deps_for: DepsFor | None) -> Any:
+    deps = deps_for(user) if deps_for else None
+    return await deps if inspect.isawaitable(deps) else deps
+
+
+def not_yours(session: str) -> AgentError:
+    return AgentError(PermissionDenied(f"Session {session!r} belongs to another user."))

@@ -1,8 +1,8 @@
 """The session handler that all gateways share, and that a host's own transport can use."""
 
-import inspect
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Any
 
 import trio
@@ -10,19 +10,23 @@ import trio
 from trioagent.engine.agent import Agent
 from trioagent.engine.bus import Subscription
 from trioagent.engine.errors import AgentError, open_plain_nursery
-from trioagent.engine.intake import check_id
-from trioagent.engine.run import Run
+from trioagent.engine.intake import as_answer, as_decision, check_id
 from trioagent.engine.services import Services
-from trioagent.gateways.hosting import Hosted
+from trioagent.gateways.hosting import DepsFor, Hosted, HostedRun, check_can_run, not_yours
 from trioagent.schema.base import Tagged
-from trioagent.schema.events import Event, Request, RequestClosed
+from trioagent.schema.events import (
+    AskRequest,
+    ConfirmRequest,
+    Event,
+    Lagged,
+    Request,
+    RequestClosed,
+)
 from trioagent.schema.failures import LimitExceeded, PermissionDenied, TurnInterrupted
 from trioagent.schema.messages import HistoryItem
-from trioagent.schema.records import SessionCreated
+from trioagent.schema.records import RequestAnswered
 from trioagent.stores.base import SessionInfo, SessionStore
-from trioagent.wiring import open_run
 
-DepsFor = Callable[[str | None], Any]
 MayAnswer = Callable[[str | None, Request], bool | None]
 
 SEAT_BUFFER = 8192
@@ -48,62 +52,67 @@ class Seat:
 
     def __init__(self, sessions: "Sessions", hosted: Hosted, user: str | None) -> None:
         self._sessions = sessions
-        self._run = run = hosted.run
+        self._hosted = hosted
         self._user = user
         self._is_owner = user == hosted.owner
+        session, round = hosted.session, hosted.round
         if self._is_owner:
-            round = hosted.round
-            history, requests = list(run.history), list(run.requests)
+            history, events = hosted.state.history.copy(), round.events.copy()
             self.snapshot = Snapshot(
-                run.session, history, round.events.copy(), requests, run.pending, round.busy
+                session, history, events, hosted.requests, hosted.pending, round.busy
             )
         else:
-            theirs = [each for each in run.requests if self._may_answer(each)]
+            theirs = [each for each in hosted.requests if self._may_answer(each)]
             if not theirs:
-                raise _not_yours(run.session)
-            self.snapshot = Snapshot(run.session, [], [], theirs, 0, False)
+                raise not_yours(session)
+            self.snapshot = Snapshot(session, [], [], theirs, 0, False)
         ids = {each.id for each in self.snapshot.requests}
 
         def wants(event: Event) -> bool:
-            return self._is_owner or (isinstance(event, RequestClosed) and event.id in ids)
+            if self._is_owner or isinstance(event, Lagged):
+                return True
+            return isinstance(event, RequestClosed) and event.id in ids
 
         self.events: Subscription[Event] = Subscription(wants, SEAT_BUFFER, "drop", answers=False)
 
     async def send(self, message: object) -> str:
         """As `Run.send`. Raises `AgentError` with `LimitExceeded` if the inbox is full."""
-        return await self._own_run(adding=True).send(message)
+        return await self._own(adding=True).accept(message, steer=False)
 
     async def steer(self, message: object) -> str:
-        return await self._own_run(adding=True).steer(message)
+        return await self._own(adding=True).accept(message, steer=True)
 
-    def interrupt(self, turn: str | None = None) -> bool:
-        return self._own_run().interrupt(turn)
+    async def interrupt(self, turn: str | None = None) -> bool:
+        """As `Run.interrupt`: it does not wait for the turn to end."""
+        await trio.lowlevel.checkpoint()
+        return await self._own().interrupt(turn)
 
-    def confirm(self, id: str, *, ok: bool, reason: str | None = None) -> bool:
+    async def confirm(self, id: str, *, ok: bool, reason: str | None = None) -> bool:
         """False if the request is not open. Raises `AgentError` if this user may not answer it."""
-        self._check_answerer(id)
-        return self._run.respond_to_confirm(id, ok=ok, reason=reason, by=self._user)
+        return await self._respond(ConfirmRequest, as_decision(id, ok, reason, self._user))
 
-    def answer(self, id: str, text: str) -> bool:
-        self._check_answerer(id)
-        return self._run.respond_to_ask(id, text, by=self._user)
+    async def answer(self, id: str, text: str) -> bool:
+        return await self._respond(AskRequest, as_answer(id, text, self._user))
 
-    def _own_run(self, *, adding: bool = False) -> Run[Any, Any]:
+    def _own(self, *, adding: bool = False) -> Hosted:
         if not self._is_owner:
-            raise _not_yours(self._run.session)
+            raise not_yours(self._hosted.session)
         limit = self._sessions._max_pending
-        if adding and len(self._run._core.state.inbox) >= limit:  # steering counts too
+        if adding and self._hosted.queued >= limit:
             raise AgentError(LimitExceeded(f"{limit} messages are waiting already.", "inbox"))
-        return self._run
+        return self._hosted
+
+    async def _respond(self, kind: type[Request], answer: RequestAnswered) -> bool:
+        await trio.lowlevel.checkpoint()
+        request = next((each for each in self._hosted.requests if each.id == answer.id), None)
+        if request and not self._may_answer(request):
+            raise AgentError(PermissionDenied("You may not answer this request."))
+        return isinstance(request, kind) and await self._hosted.respond(request, answer)
 
     def _may_answer(self, request: Request) -> bool:
         may_answer = self._sessions._may_answer
         said = may_answer(self._user, request) if may_answer else None
         return self._is_owner if said is None else said is True
-
-    def _check_answerer(self, id: str) -> None:
-        if not all(self._may_answer(each) for each in self._run.requests if each.id == id):
-            raise AgentError(PermissionDenied("You may not answer this request."))
 
 
 class Sessions:
@@ -114,7 +123,7 @@ class Sessions:
         nursery: trio.Nursery,
         agent: Agent[Any, Any],
         services: Services,
-        deps_for: DepsFor | None,
+        host: Callable[[str], Hosted],
         may_answer: MayAnswer | None,
         idle_timeout: float,
         max_sessions: int,
@@ -123,7 +132,7 @@ class Sessions:
         self.services = services
         self._nursery = nursery
         self.agent = agent
-        self._deps_for = deps_for
+        self._host = host
         self._may_answer = may_answer
         self._idle_timeout = idle_timeout
         self._max_sessions = max_sessions
@@ -142,7 +151,7 @@ class Sessions:
         if "/" in session:  # those are child runs'
             raise ValueError("A session id cannot hold a slash.")
         hosted = await self._find(session, user)
-        seat, bus = Seat(self, hosted, user), hosted.run._core.bus
+        seat, bus = Seat(self, hosted, user), hosted.bus
         bus.subscribe(seat.events, [])
         hosted.seats += 1
         try:
@@ -197,26 +206,15 @@ class Sessions:
                 raise AgentError(
                     LimitExceeded(f"{self._max_sessions} sessions are open already.", "sessions")
                 )
-        self._hosted[session] = hosted = Hosted()
+        self._hosted[session] = hosted = self._host(session)
 
-        @asynccontextmanager
-        async def open() -> AsyncIterator[Run[Any, Any]]:
-            first = (await self.services.store.records(session))[:1]
-            hosted.owner = owner = (
-                first[0].user if first and isinstance(first[0], SessionCreated) else user
-            )
+        def admit(owner: str | None) -> None:
             if owner != user and self._may_answer is None:
-                raise _not_yours(session)
-            deps = self._deps_for(owner) if self._deps_for else None
-            deps = await deps if inspect.isawaitable(deps) else deps
-            async with open_run(
-                self.agent, self.services, session=session, user=owner, deps=deps
-            ) as run:
-                yield run
+                raise not_yours(session)
 
         async def serve() -> None:
             try:
-                await hosted.serve(open, self._idle_timeout)
+                await hosted.serve(user, admit, self._idle_timeout)
             finally:
                 del self._hosted[session]
 
@@ -224,12 +222,7 @@ class Sessions:
         return hosted
 
 
-def _not_yours(session: str) -> AgentError:
-    return AgentError(PermissionDenied(f"Session {session!r} belongs to another user."))
-
-
-@asynccontextmanager
-async def open_sessions(
+def open_sessions(
     agent: Agent[Any, Any],
     services: Services,
     *,
@@ -238,7 +231,7 @@ async def open_sessions(
     idle_timeout: float = 300,
     max_sessions: int = 2000,
     max_pending: int = 32,
-) -> AsyncIterator[Sessions]:
+) -> AbstractAsyncContextManager[Sessions]:
     """Serve an agent's sessions to any number of clients. Leaving normally drains them.
 
     Args:
@@ -250,11 +243,23 @@ async def open_sessions(
         max_sessions: How many runs may be open. At the limit, an idle one makes way.
         max_pending: How many messages may wait in one session.
     """
-    if agent.deps_type not in (None, type(None)) and deps_for is None:
-        raise TypeError(f"The agent {agent.name!r} needs deps: pass deps_for=, or --deps.")
+    check_can_run(agent, services, deps_for)
+    host = partial(HostedRun, agent, services, deps_for)
+    return open_hosted(agent, services, host, may_answer, idle_timeout, max_sessions, max_pending)
+
+
+@asynccontextmanager
+async def open_hosted(
+    agent: Agent[Any, Any],
+    services: Services,
+    host: Callable[[str], Hosted],
+    may_answer: MayAnswer | None,
+    idle_timeout: float,
+    max_sessions: int,
+    max_pending: int,
+) -> AsyncIterator[Sessions]:
     if not min(idle_timeout, max_sessions, max_pending) > 0:
         raise ValueError("idle_timeout, max_sessions and max_pending must be above zero.")
-    services.providers.check(agent.model)
 
     async def keep_runs(task_status: trio.TaskStatus[trio.Nursery]) -> None:
         async with trio.open_nursery() as runs:  # apart from the host's body, which a drain spares
@@ -264,7 +269,7 @@ async def open_sessions(
     async with open_plain_nursery() as nursery:
         runs = await nursery.start(keep_runs, name="sessions")
         limits = idle_timeout, max_sessions, max_pending
-        sessions = Sessions(runs, agent, services, deps_for, may_answer, *limits)
+        sessions = Sessions(runs, agent, services, host, may_answer, *limits)
         yield sessions
         await sessions.drain()
         nursery.cancel_scope.cancel()

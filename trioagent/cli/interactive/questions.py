@@ -10,11 +10,11 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from trioagent import AskRequest, ConfirmRequest, Run
+from trioagent.cli.asking import call_line
 from trioagent.cli.interactive.screen import Key, Screen
 from trioagent.cli.interactive.view import View, coloured, styled
 
 YES, ALWAYS, NO = ("y", "yes"), ("a", "always"), ("n", "no")
-SHOW_THEMSELVES = ("bash", "write_file", "edit_file", "patch_file")  # as the command, or the diff
 
 
 class Questions:
@@ -59,9 +59,7 @@ class Questions:
         kind = request.tool, json.dumps(command)
         ok, reason = kind in self._always, ""
         question, _, details = request.reason.partition("\n")
-        if request.tool not in SHOW_THEMSELVES:
-            arguments = json.dumps(request.arguments, ensure_ascii=False)
-            details = f"{details}\n{request.tool} {arguments}".lstrip("\n")
+        details = "\n".join(filter(None, [details, call_line(request)]))
         shown: list[RenderableType] = [styled(question, "bold"), *coloured(details)]
         label = f"[y]es, [n]o and why, [a]lways {'this command' if command else request.tool}: "
         while not ok:

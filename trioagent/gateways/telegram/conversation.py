@@ -96,8 +96,8 @@ class Conversation:
         """Returns what to tell the sender."""
         follower = await self._current()
         async with follower.seat() as seat:
-            for request in follower.requests.values():
-                if follower.key(request) == key and seat.confirm(request.id, ok=ok):
+            for request in [*follower.requests.values()]:
+                if follower.key(request) == key and await seat.confirm(request.id, ok=ok):
                     await follower.until_closed(request)
                     return "Approved." if ok else "Denied."
         return NOT_OPEN
@@ -115,8 +115,8 @@ class Conversation:
                 self._say("I can read only text, photos and documents.")
             return
         async with follower.seat() as seat:
-            for request in follower.requests.values() if message.text else ():
-                if isinstance(request, AskRequest) and seat.answer(request.id, text):
+            for request in [*follower.requests.values()] if message.text else ():
+                if isinstance(request, AskRequest) and await seat.answer(request.id, text):
                     await follower.until_closed(request)
                     return
             follower.turns.append(await seat.send(Message(content, f"tg_{message.message_id}")))
@@ -137,7 +137,7 @@ class Conversation:
         if not follower.turns:
             return False
         async with follower.seat() as seat:
-            stopped = [turn for turn in reversed(follower.turns) if seat.interrupt(turn)]
+            stopped = [turn for turn in follower.turns[::-1] if await seat.interrupt(turn)]
         return bool(stopped)
 
     async def _begin(self, start: int) -> None:

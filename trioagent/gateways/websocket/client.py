@@ -61,11 +61,11 @@ class Client:
                     content = [command.text, *files] if files else command.text
                     return wire.Ack(command.ref, turn=await add(Message(content, command.id)))
                 case wire.Interrupt():
-                    ok = seat.interrupt(command.turn)
+                    ok = await seat.interrupt(command.turn)
                 case wire.Confirm():
-                    ok = seat.confirm(command.id, ok=command.ok, reason=command.reason)
+                    ok = await seat.confirm(command.id, ok=command.ok, reason=command.reason)
                 case wire.Answer():
-                    ok = seat.answer(command.id, command.text)
+                    ok = await seat.answer(command.id, command.text)
         except (AgentError, TypeError, ValueError, trio.ClosedResourceError) as error:
             return wire.Refused(str(error), command.ref)
         return wire.Ack(command.ref, ok)

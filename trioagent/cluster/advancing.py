@@ -1,0 +1,138 @@
+"""The activity: open the session's run, hand it its mail, and publish its events, for one turn.
+
+Whatever goes wrong here ends the way a crash does: nothing more is written, and Temporal gives the
+turn to the next attempt, which carries on from the log.
+"""
+
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Any
+
+import trio
+
+from trioagent.cluster.delivery import Delivery
+from trioagent.cluster.relay import Batch, Part, Relay
+from trioagent.cluster.workflow import Job, Progress
+from trioagent.engine.agent import Agent
+from trioagent.engine.bus import Subscription
+from trioagent.engine.core import Options
+from trioagent.engine.errors import AgentError, describe, open_plain_nursery
+from trioagent.engine.opening import start_run
+from trioagent.engine.requests import Askers
+from trioagent.engine.run import Run
+from trioagent.engine.services import Append, Services
+from trioagent.gateways.hosting import DepsFor, deps_of
+from trioagent.schema.events import Event
+from trioagent.schema.failures import StoreFailed
+from trioagent.schema.records import Record
+from trioagent.stores.postgres.writing import Claim
+
+logger = logging.getLogger("trioagent")
+
+FEED_BUFFER = 4096
+FEED_INTERVAL = 0.02  # events that come faster share a row
+_GIVEN_UP = StoreFailed("This worker has given the turn up, for another to carry on.")
+
+
+async def advance(
+    relay: Relay,
+    agent: Agent[Any, Any],
+    services: Services,
+    deps_for: DepsFor | None,
+    job: Job,
+    scheduled: datetime,
+) -> Progress:
+    try:
+        async with relay.store._claims.take(job.session, rank=scheduled) as claim:
+            user = await relay.owner(job.session, None)
+            deps = await deps_of(user, deps_for)
+            return await _Attempt(relay, claim, job).make(agent, services, user, deps)
+    except Exception as error:
+        bug = not isinstance(error, AgentError)
+        message = "The turn of session %s will be tried again: %s"
+        logger.warning(message, job.session, describe(error), exc_info=bug)
+        raise
+
+
+class _Attempt:
+    def __init__(self, relay: Relay, claim: Claim, job: Job) -> None:
+        self._relay = relay
+        self._claim = claim
+        self._job = job
+        # Cancelled only by `_give_up`, or the engine would record an interrupt that nobody sent.
+        self._engine = trio.CancelScope(shield=True)
+        self._cause: Exception = AgentError(_GIVEN_UP)
+        self._published = trio.Event()
+
+    async def make(
+        self, agent: Agent[Any, Any], services: Services, user: str | None, deps: object
+    ) -> Progress:
+        askers, session = Askers("suspend", "suspend"), self._job.session
+        options = Options(
+            session=session, user=user, deps=deps, askers=askers, claim=self._write_to
+        )
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(self._give_up_if_cancelled)
+            with self._engine:
+                async with start_run(agent, services, options) as run:
+                    delivery = Delivery(self._relay, run, self._job.messages)
+                    try:
+                        await nursery.start(self._keep_publishing, run, delivery, name="feed")
+                        await delivery.serve()
+                    except BaseException:
+                        self._give_up()
+                        raise
+                await self._published.wait()
+                await self._publish(run, "last", [], delivery.settled + delivery.applied)
+                nursery.cancel_scope.cancel()
+                return delivery.progress()
+            await trio.lowlevel.checkpoint_if_cancelled()
+            raise self._cause
+
+    def _give_up(self) -> None:
+        self._engine.cancel()
+
+    async def _give_up_if_cancelled(self) -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            self._give_up()
+
+    @asynccontextmanager
+    async def _write_to(self, session: str) -> AsyncIterator[Append]:
+        """Child runs write under their root's claim, so one takeover fences them all."""
+        write = await self._claim.writer(session)
+
+        async def append(records: Sequence[Record]) -> None:
+            if self._engine.cancel_called:
+                raise AgentError(_GIVEN_UP)
+            try:
+                await write(records)
+            except BaseException as error:
+                self._cause = error if isinstance(error, Exception) else self._cause
+                self._give_up()
+                raise
+
+        yield append
+
+    async def _keep_publishing(
+        self, run: Run[Any, Any], delivery: Delivery, task_status: trio.TaskStatus[None]
+    ) -> None:
+        events = Subscription[Event](lambda event: True, FEED_BUFFER, "join", answers=False)
+        await self._publish(run, "first", [], [])
+        run._core.bus.subscribe(events, [])
+        task_status.started()
+        async for event in events:
+            await self._publish(run, "middle", [event, *events._take_all()], delivery.settled)
+            with trio.move_on_after(FEED_INTERVAL):
+                await run._inbox.ended.wait()
+        self._published.set()
+
+    async def _publish(
+        self, run: Run[Any, Any], part: Part, events: list[Event], delivered: list[int]
+    ) -> None:
+        batch, delivered = Batch(0, part, run._core.state.seq, events), delivered.copy()
+        await run._core.journal.write()  # no client is shown what the log does not hold
+        await self._relay.publish(run.session, self._claim, batch, delivered)

@@ -1,0 +1,187 @@
+"""A session as a gateway has it: a copy that follows the feed, and commands that become letters."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from itertools import islice
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from trioagent.cluster.relay import Batch, Bell, Kind, Letter, News, Relay
+from trioagent.cluster.temporal import Temporal
+from trioagent.engine.agent import Agent
+from trioagent.engine.bus import Bus
+from trioagent.engine.errors import AgentError, open_plain_nursery
+from trioagent.engine.intake import as_message
+from trioagent.engine.services import Services
+from trioagent.engine.state import State
+from trioagent.gateways.hosting import Admit, Hosted, not_yours
+from trioagent.schema import events as ev
+from trioagent.schema.failures import PermissionDenied
+from trioagent.schema.records import RequestAnswered, SessionCreated
+
+logger = logging.getLogger("trioagent")
+
+
+class Mirror(Hosted):
+    def __init__(
+        self,
+        relay: Relay,
+        temporal: Temporal,
+        agent: Agent[Any, Any],
+        services: Services,
+        session: str,
+    ) -> None:
+        super().__init__(session)
+        self._relay = relay
+        self._temporal = temporal
+        self._agent = agent
+        self._ids = services.ids
+        self._letters: list[Letter] = []
+        self._cursor = 0  # the last batch that was read
+        self._in_attempt = False  # the feed has had a first batch, and not its last
+        self._worker_is_busy = False
+        self._announced_pending = 0
+
+    @asynccontextmanager
+    async def open(self, user: str | None, admit: Admit) -> AsyncIterator[None]:
+        self.owner = await self._relay.owner(self.session, user)
+        admit(self.owner)
+        self.bus = Bus()
+        self.bus.subscribe(self.round, [])
+        try:
+            with self._relay.bell(self.session, "mail", "feed") as bell:
+                self._load(await self._relay.news(self.session, None, 0))
+                async with open_plain_nursery() as nursery:
+                    nursery.start_soon(self._follow, bell)
+                    if self.round.busy or self._letters:
+                        nursery.start_soon(self._remind)
+                    yield
+                    nursery.cancel_scope.cancel()
+        finally:
+            self.bus.close()
+
+    @property
+    def requests(self) -> list[ev.Request]:
+        answered = {each.id for each in self._letters if each.kind == "answer"}
+        asked = self.state.turn.open_requests if self.state.turn else []
+        return [each for each in asked if each.id not in answered]
+
+    @property
+    def pending(self) -> int:
+        return self.queued - (len(self.state.steering) if self._worker_is_busy else 0)
+
+    @property
+    def queued(self) -> int:
+        return len(self.state.inbox) + sum(each.is_message for each in self._letters)
+
+    async def accept(self, message: object, *, steer: bool) -> str:
+        checked = as_message(message, self._agent._input)
+        id = checked.id or f"msg_{self._ids()}"
+        kind: Kind = "steer" if steer and checked.role == "user" else "send"
+        await self._post(kind, id, replace(checked, id=id))
+        return id
+
+    async def interrupt(self, turn: str | None) -> bool:
+        # Read afresh, and the mail first, as a message moves from there to the log.
+        letters = await self._relay.letters(self.session)
+        state = State(await self._relay.store.records(self.session))
+        mailed = [each.id for each in letters if each.is_message and each.id not in state.endings]
+        unfinished = [*([state.turn.id] if state.turn else []), *state.inbox, *mailed]
+        target = next((each for each in unfinished if turn in (None, each)), None)
+        return target is not None and await self._post("interrupt", target)
+
+    async def respond(self, request: ev.Request, answer: RequestAnswered) -> bool:
+        return await self._post("answer", request.id, answer)
+
+    async def _post(self, kind: Kind, id: str, body: object = None) -> bool:
+        """Store a letter and tell the workflow; or take it back, and raise."""
+        relay, session = self._relay, self.session
+        await trio.lowlevel.checkpoint()
+        with trio.CancelScope(shield=True):  # each step has a deadline
+            if (number := await relay.post(session, self.owner, kind, id, body)) is None:
+                return False
+            try:
+                if not self.state.created and await relay.owner(session, self.owner) != self.owner:
+                    raise not_yours(session)
+                await self._temporal.signal(session, number if kind in ("send", "steer") else None)
+            except AgentError as error:
+                delivered = False
+                with suppress(AgentError):
+                    delivered = not await relay.recall(session, number)
+                if not delivered or isinstance(error.failure, PermissionDenied):
+                    raise
+        return True
+
+    async def _remind(self) -> None:
+        """Work that no workflow knows of, such as a turn begun outside the cluster, starts now."""
+        try:
+            await self._temporal.signal(self.session, None)
+        except AgentError as error:
+            logger.warning("Session %s may not be resumed: %s", self.session, error)
+
+    async def _follow(self, bell: Bell) -> None:
+        while True:
+            await bell.wait()
+            news = await self._relay.news(self.session, self._cursor, self.state.seq)
+            if not self._apply(news):
+                self._load(await self._relay.news(self.session, None, 0))
+                self.bus.publish(ev.Lagged(0))
+
+    def _load(self, news: News) -> None:
+        """Start from the running attempt's first batch; with none, from the end of the log."""
+        batches, self.round.events = news.batches, []
+        self._in_attempt = self._worker_is_busy = False
+        if batches and batches[0].part == "last":
+            self._cursor, batches = batches[0].number, []
+        start = batches[0].seq if batches else len(news.records)
+        self._check_owner(news)
+        self.state = State(news.records[:start])
+        seats, self.bus = self.bus, Bus()  # they have seen these events, or will get a snapshot
+        self.bus.subscribe(self.round, [])
+        self._apply(News(batches, news.records[start:], news.letters))
+        self.bus = seats
+
+    def _apply(self, news: News) -> bool:
+        """False at a break in the feed: a worker died, or the log changed outside the cluster."""
+        self._check_owner(news)
+        records = iter(news.records)
+        for batch in news.batches:
+            first = batch.part == "first"
+            if first == self._in_attempt or (first and batch.seq != self.state.seq):
+                return False
+            for record in islice(records, batch.seq - self.state.seq):
+                self.state.apply(record)
+            self._relay_events(batch)
+        self._letters = news.letters
+        self._announce()
+        return True
+
+    def _relay_events(self, batch: Batch) -> None:
+        self._cursor, self._in_attempt = batch.number, batch.part != "last"
+        for event in batch.events:
+            if isinstance(event, ev.Busy | ev.Idle):
+                self._worker_is_busy = isinstance(event, ev.Busy)
+                if self._worker_is_busy and not self.round.busy:
+                    self.bus.publish(event)
+            elif not isinstance(event, ev.QueueChanged):
+                self.bus.publish(event)
+        self._worker_is_busy &= self._in_attempt
+
+    def _announce(self) -> None:
+        """A worker's run knows of one turn only, so these three events are the gateway's."""
+        turn = self.state.turn
+        busy = self._worker_is_busy or (not turn.suspended if turn else self.queued > 0)
+        if self.pending != self._announced_pending:
+            self._announced_pending = self.pending
+            self.bus.publish(ev.QueueChanged(self.pending))
+        if busy != self.round.busy:
+            self.bus.publish(ev.Busy() if busy else ev.Idle())
+
+    def _check_owner(self, news: News) -> None:
+        """Another user may have begun the session, through another gateway."""
+        created = [each for each in news.records[:1] if isinstance(each, SessionCreated)]
+        if created and created[0].user != self.owner:
+            raise not_yours(self.session)

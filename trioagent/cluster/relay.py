@@ -1,0 +1,220 @@
+"""What gateways and workers pass each other, through two tables.
+
+Mail goes to the worker. A letter is stored before it is acknowledged, and deleted only once the log
+shows its effect. The feed comes back: each row holds a batch of events, and the log's length as of
+the last of them. A notification says only that a table has news, so a lost one loses nothing.
+"""
+
+import logging
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import msgspec
+import trio
+from msgspec import Struct
+
+from trioagent.engine.errors import AgentError
+from trioagent.schema.events import Event
+from trioagent.schema.records import Record
+from trioagent.stores.postgres.schema import key_of
+from trioagent.stores.postgres.store import PostgresStore, decode_record
+from trioagent.stores.postgres.writing import FENCED, Claim
+
+logger = logging.getLogger("trioagent")
+
+Kind = Literal["send", "steer", "interrupt", "answer"]
+Part = Literal["first", "middle", "last"]  # of one activity's rows
+Table = Literal["mail", "feed"]
+
+RECONNECT_DELAY = 0.25
+FEED_LIFETIME = "5 minutes"
+
+_events = msgspec.json.Decoder(list[Event]).decode
+
+
+class Letter(Struct, frozen=True):
+    """`id` names the message, the turn to interrupt, or the request that is answered."""
+
+    number: int
+    user: str | None
+    kind: Kind
+    id: str
+    seq: int  # the log's length when it was posted
+    body: str = ""  # the Message or the RequestAnswered, as JSON
+
+    @property
+    def is_message(self) -> bool:
+        return self.kind in ("send", "steer")
+
+
+class Batch(Struct, frozen=True):
+    number: int
+    part: Part
+    seq: int
+    events: list[Event]
+
+
+class News(Struct, frozen=True):
+    """What the tables held at one instant. The letters lack their bodies."""
+
+    batches: list[Batch]
+    records: list[Record]
+    letters: list[Letter]
+
+
+def _notify(table: Table) -> str:
+    return f"pg_notify('trioagent', '{table} ' || replace(session::text, '-', ''))"
+
+
+_OURS = "session = %(session)s"
+_POST = f"""
+    WITH posted AS (
+        INSERT INTO trioagent_mail (session, token, "user", kind, id, seq, body)
+        SELECT %(session)s, %(token)s, %(user)s, %(kind)s, %(id)s,
+            coalesce((SELECT seq FROM trioagent_sessions WHERE {_OURS}), 0), %(body)s
+        WHERE %(kind)s <> 'answer' OR EXISTS (
+            SELECT FROM trioagent_open_requests WHERE {_OURS} AND id = %(id)s FOR SHARE
+        )
+        ON CONFLICT DO NOTHING RETURNING session, number
+    )
+    SELECT number FROM posted WHERE {_notify("mail")} IS NOT NULL
+    UNION ALL SELECT number FROM trioagent_mail WHERE token = %(token)s"""
+_OWNER = f"""
+    SELECT "user" FROM (
+        SELECT "user", 0 AS number FROM trioagent_sessions WHERE {_OURS}
+        UNION ALL SELECT "user", number FROM trioagent_mail WHERE {_OURS}
+    ) AS either ORDER BY number LIMIT 1"""
+_RECALL = f"""
+    DELETE FROM trioagent_mail WHERE {_OURS} AND number = %(number)s RETURNING {_notify("mail")}"""
+_LETTERS = f"""
+    SELECT number, "user", kind, id, seq, body FROM trioagent_mail
+    WHERE {_OURS} AND number <> ALL(%(known)s::bigint[]) ORDER BY number"""
+_PUBLISH = f"""{FENCED},
+    delivered AS (
+        DELETE FROM trioagent_mail
+        WHERE {_OURS} AND number = ANY(%(delivered)s::bigint[]) AND EXISTS (TABLE held)
+    ),
+    stale AS (
+        DELETE FROM trioagent_feed WHERE (session, number) IN (
+            SELECT session, number FROM trioagent_feed
+            WHERE %(part)s = 'last' AND time < now() - interval '{FEED_LIFETIME}'
+                AND session NOT IN (SELECT session FROM trioagent_claims)
+            ORDER BY time LIMIT 1000 FOR UPDATE SKIP LOCKED
+        )
+    ),
+    added AS (
+        INSERT INTO trioagent_feed (session, token, part, seq, events)
+        SELECT %(session)s, %(token)s, %(part)s, %(seq)s, %(events)s FROM held
+        ON CONFLICT DO NOTHING RETURNING session
+    )
+    SELECT (SELECT {_notify("feed")} FROM added) FROM held"""
+_NEWS = f"""
+    SELECT 0, number, part, seq, events, NULL FROM trioagent_feed
+    WHERE {_OURS} AND number > coalesce(
+        %(after)s, (SELECT max(number) - 1 FROM trioagent_feed WHERE {_OURS} AND part <> 'middle')
+    )
+    UNION ALL SELECT 1, seq, NULL, NULL, record, NULL FROM trioagent_records
+    WHERE {_OURS} AND seq > %(seq)s
+    UNION ALL SELECT 2, number, kind, seq, id, "user" FROM trioagent_mail WHERE {_OURS}
+    ORDER BY 1, 2"""
+
+
+class Bell:
+    def __init__(self) -> None:
+        self._rung = trio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self) -> None:
+        """Until it has rung since this last returned."""
+        await self._rung.wait()
+        self._rung = trio.Event()
+
+
+class Relay:
+    def __init__(self, store: PostgresStore) -> None:
+        self.store = store
+        self._bells: dict[str, set[Bell]] = {}
+
+    async def listen(self, task_status: trio.TaskStatus[None]) -> None:
+        started = False
+        while True:
+            try:
+                async with self.store._database.listening("trioagent") as receive:
+                    if not started:
+                        started = True
+                        task_status.started()
+                    topics = list(self._bells)  # anything may have happened meanwhile
+                    while True:
+                        for bell in [b for each in topics for b in self._bells.get(each, ())]:
+                            bell.ring()
+                        topics = await receive()
+            except AgentError as error:
+                if not started:
+                    raise
+                logger.info("Reconnecting: %s", error)
+                await trio.sleep(RECONNECT_DELAY)
+
+    @contextmanager
+    def bell(self, session: str, *tables: Table) -> Iterator[Bell]:
+        bell, topics = Bell(), [f"{table} {key_of(session)}" for table in tables]
+        for topic in topics:
+            self._bells.setdefault(topic, set()).add(bell)
+        try:
+            yield bell
+        finally:
+            for topic in topics:
+                self._bells[topic].remove(bell)
+                if not self._bells[topic]:
+                    del self._bells[topic]
+
+    async def post(
+        self, session: str, user: str | None, kind: Kind, id: str, body: object = None
+    ) -> int | None:
+        """The letter's number; None for an answer that is not the first to an open request."""
+        encoded, token = msgspec.json.encode(body).decode(), secrets.token_hex(16)
+        rows = await self._query(
+            _POST, session, user=user, kind=kind, id=id, body=encoded, token=token
+        )
+        return rows[0][0] if rows else None
+
+    async def recall(self, session: str, number: int) -> bool:
+        """False if a worker has had the letter already."""
+        return bool(await self._query(_RECALL, session, number=number))
+
+    async def owner(self, session: str, default: str | None) -> str | None:
+        """The user of the session's log, or else of its first letter."""
+        rows = await self._query(_OWNER, session)
+        return rows[0][0] if rows else default
+
+    async def letters(self, session: str, known: Sequence[int] = ()) -> list[Letter]:
+        return [Letter(*row) for row in await self._query(_LETTERS, session, known=list(known))]
+
+    async def publish(
+        self, session: str, claim: Claim, batch: Batch, delivered: Sequence[int]
+    ) -> None:
+        """Add to the feed, and delete the letters that the log up to `batch.seq` accounts for."""
+        events, token = msgspec.json.encode(batch.events).decode(), secrets.token_hex(16)
+        values = {"part": batch.part, "seq": batch.seq, "events": events, "token": token}
+        if not await self._query(_PUBLISH, session, delivered=delivered, **values | claim.fence):
+            raise claim.lost()
+
+    async def news(self, session: str, after: int | None, seq: int) -> News:
+        """The batches after a number, or else those of a running turn; the records after `seq`."""
+        news = News([], [], [])
+        for table, number, kind, at, text, user in await self._query(
+            _NEWS, session, after=after, seq=seq
+        ):
+            if table == 0:
+                news.batches.append(Batch(number, kind, at, _events(text)))
+            elif table == 1:
+                news.records.append(decode_record(text))
+            else:
+                news.letters.append(Letter(number, user, kind, text, at))
+        return news
+
+    async def _query(self, statement: str, session: str, **values: object) -> list[Any]:
+        return await self.store._database.query(statement, {"session": key_of(session), **values})
