@@ -2,17 +2,15 @@
 
 import json
 import time
-from collections.abc import Iterator
-from functools import cache
 
 import msgspec
 import pytest
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
-from pydantic import BaseModel, TypeAdapter
 
 import trioagent as ta
 from tests.support import wire
 from tests.support.runs import echo
+from tests.support.sdk import conforms
 from tests.support.server import Http, sse
 from trioagent import Agent, AgentError, Message, Model, ModelResponse, ToolCall, ToolResult
 from trioagent.providers import anthropic
@@ -27,20 +25,6 @@ SEARCH = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": 
 FOUND = {"type": "web_search_tool_result", "tool_use_id": "s1", "content": []}
 
 
-@cache
-def request_type():
-    return TypeAdapter(MessageCreateParamsStreaming)
-
-
-def forced(node):
-    if isinstance(node, BaseModel):  # the SDK also takes a response's own blocks
-        assert not node.model_extra
-        node = {key: getattr(node, key) for key in node.model_fields_set}
-    if isinstance(node, dict):
-        return {key: forced(value) for key, value in node.items()}
-    return [forced(each) for each in node] if isinstance(node, list | Iterator) else node
-
-
 def blocks_of(body):
     return [block for message in body["messages"] for block in message["content"]]
 
@@ -48,7 +32,7 @@ def blocks_of(body):
 def check(body):
     # The SDK no longer lists temperature, which only older models take.
     known = {key: value for key, value in body.items() if key != "temperature"}
-    assert forced(request_type().validate_python(known)) == known  # unknown keys are dropped
+    conforms(known, MessageCreateParamsStreaming)
     awaited = []
     for message in body["messages"]:
         content = message["content"]

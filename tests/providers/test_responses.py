@@ -2,14 +2,13 @@
 
 import json
 import time
-from collections.abc import Iterator
 
 import msgspec
 import pytest
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
-from pydantic import TypeAdapter
 
 import trioagent as ta
+from tests.support.sdk import conforms
 from tests.support.server import Http, sse
 from tests.support.wire import decode, encode, request_for
 from trioagent import Agent, AgentError, Model, open_run
@@ -17,19 +16,11 @@ from trioagent.providers.responses import Responses
 from trioagent.schema.messages import Attachment, Message, Reasoning, Text, ToolResult, ToolSpec
 
 MODEL = "openai:test"
-SDK = TypeAdapter(ResponseCreateParamsStreaming)
-
-
-def forced(node):
-    if isinstance(node, dict):
-        return {key: forced(value) for key, value in node.items()}
-    return [forced(each) for each in node] if isinstance(node, list | Iterator) else node
 
 
 def problem(body):
     try:
-        if forced(SDK.validate_python(body)) != body:  # validation drops what it does not know
-            return "unknown parameter"
+        conforms(body, ResponseCreateParamsStreaming)
     except ValueError as error:
         return str(error)
     awaited, items = [], body["input"]
@@ -336,6 +327,15 @@ def test_r6_strict_is_claimed_only_where_it_holds(caplog):
     assert body["tools"][3]["parameters"] == OPTIONAL
     assert body["tool_choice"] == "none"
     assert "broken" in caplog.text
+
+
+def test_r6_an_object_that_may_be_null_is_held_to_the_same_rules():
+    def offered(inner):
+        schema = REQUIRED | {"properties": {"a": inner | {"type": ["object", "null"]}}}
+        return sent(tools=[ToolSpec("f", "", schema)])["tools"][0]
+
+    assert [offered(each)["strict"] for each in (REQUIRED, OPTIONAL, {})] == [True, False, False]
+    assert offered(REQUIRED)["parameters"]["properties"]["a"]["additionalProperties"] is False
 
 
 @pytest.mark.parametrize(

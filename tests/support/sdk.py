@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 adapter = cache(TypeAdapter)
 
@@ -14,6 +14,9 @@ def conforms(body, request_type):
 
 
 def _compare(ours, validated):
+    if isinstance(validated, BaseModel):  # a request may also hold a response's own blocks
+        known = validated.model_fields_set - (validated.model_extra or {}).keys()
+        validated = {key: getattr(validated, key) for key in known}
     if isinstance(ours, dict):
         if unknown := ours.keys() - validated.keys():  # validating drops them
             raise ValueError(f"unknown keys: {unknown}")
@@ -22,3 +25,5 @@ def _compare(ours, validated):
     elif isinstance(validated, list | Iterator):  # an iterable is validated only as it is read
         for pair in zip(ours, validated, strict=True):
             _compare(*pair)
+    elif ours != validated:  # validating converts "1" to 1
+        raise ValueError(f"{ours!r} should be {validated!r}")

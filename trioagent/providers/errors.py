@@ -70,10 +70,10 @@ def _message(error: Any) -> str:
 
 def _inner_status(event: Any) -> int | None:
     error = event.get("error", event) if isinstance(event, dict) else None
-    for key in ("status_code", "code", "status") if isinstance(error, dict) else ():
-        if isinstance(code := error.get(key), int) and 400 <= code < 600:  # type: ignore[union-attr]
-            return code
-    return None
+    if not isinstance(error, dict):
+        return None
+    codes = (error.get(key) for key in ("status_code", "code", "status"))
+    return next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
 
 
 def _kind(status: int | None, words: str) -> ProviderFailureKind:

@@ -66,13 +66,12 @@ class Responses:
         model, tools = request.model, encode_tools(request, _tool)
         effort = reasoning_effort(model)
         reasoning = {"effort": "none"} if effort == "off" else {"effort": effort, "summary": "auto"}
+        may_reason = not _NEVER_REASONS.match(model.name)
         body = {
             "model": model.name,
             "stream": True,
             "store": False,
-            "include": None
-            if _NEVER_REASONS.match(model.name)
-            else ["reasoning.encrypted_content"],
+            "include": ["reasoning.encrypted_content"] if may_reason else None,
             "temperature": model.temperature,
             "max_output_tokens": model.max_tokens,
             "reasoning": reasoning if effort else None,
@@ -185,6 +184,7 @@ _EVENT = msgspec.json.Decoder(_Event, strict=False)
 _JSON = msgspec.json.Decoder(Json)
 _CALL = "function_call"
 _ENDINGS = {"response.completed", "response.incomplete", "response.failed", "response.done"}
+_SUCCESSES = ("completed", "done")
 _ITEM_TYPES = {  # by the name of the text that an event streams
     "response.output_text": "message",
     "response.refusal": "message",
@@ -310,11 +310,12 @@ class ResponsesDecoder:
         return _append(item, _unseen(whole, item.text))
 
     def _conclude(self, response: Json, status: str) -> list[Delta]:
-        status = response.get("status") or status if status in ("completed", "done") else status
+        if status in _SUCCESSES:  # the event may say so of a response that was cut, or failed
+            status = response.get("status") or status
         if response.get("error") or status == "failed":
             raise refusal(msgspec.json.encode(response.get("error") or "The response failed."))
         reason = (response.get("incomplete_details") or {}).get("reason")
-        self._finish = _FINISHES.get(reason, "stop" if status in ("completed", "done") else "other")
+        self._finish = _FINISHES.get(reason, "stop" if status in _SUCCESSES else "other")
         self._usage = _normalised(response["usage"]) if response.get("usage") else None
         self.done = True
 

@@ -1,7 +1,7 @@
 """JSON Schemas, reshaped for services that each accept only a part of the language."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -58,7 +58,7 @@ def rewritten(schema: Any, change: Callable[[Schema], Schema]) -> Any:
     return change(node)
 
 
-def _nodes(schema: Schema) -> Iterator[Schema]:
+def _nodes(schema: Schema) -> list[Schema]:
     found: list[Schema] = []
 
     def collect(node: Schema) -> Schema:
@@ -66,7 +66,13 @@ def _nodes(schema: Schema) -> Iterator[Schema]:
         return node
 
     rewritten(schema, collect)
-    return iter(found)
+    return found
+
+
+def _allows(node: Schema, kind: str) -> bool:
+    """Whether `type` names this kind, alone or in a list such as `["object", "null"]`."""
+    stated = node.get("type")
+    return kind in stated if isinstance(stated, list) else kind == stated
 
 
 def resolve(root: Schema, reference: str) -> Schema:
@@ -94,9 +100,7 @@ def portable(schema: Schema) -> Schema:
         node.pop("$schema", None)
         if isinstance(reference := node.get("$ref"), str):
             resolve(schema, reference)
-        kind = node.get("type")
-        is_array = kind == "array" or (isinstance(kind, list) and "array" in kind)
-        if is_array and not isinstance(node.get("items"), dict):
+        if _allows(node, "array") and not isinstance(node.get("items"), dict):
             fixed = node.get("prefixItems") or node.get("items")
             node["items"] = {"anyOf": fixed} if isinstance(fixed, list) and fixed else {}
         return node
@@ -127,9 +131,9 @@ def strict(schema: Schema) -> Schema | None:
     for node in _nodes(schema):
         if not node.keys() <= _STRICT_WORDS or not node.keys() & {"type", "anyOf", "$ref"}:
             return None
-        if node.get("type") == "array" and not isinstance(node.get("items"), dict):
+        if _allows(node, "array") and not isinstance(node.get("items"), dict):
             return None
-        if node.get("type") == "object" and (
+        if _allows(node, "object") and (
             "properties" not in node
             or node.get("additionalProperties", False) is not False
             or set(node.get("required", ())) != set(node["properties"])
@@ -137,7 +141,7 @@ def strict(schema: Schema) -> Schema | None:
             return None
 
     def close(node: Schema) -> Schema:
-        if node.get("type") != "object":
+        if not _allows(node, "object"):
             return node
         return node | {"required": list(node["properties"]), "additionalProperties": False}
 
