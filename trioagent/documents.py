@@ -1,8 +1,10 @@
 """Text files, however people save them: decoded so that encoding gives back the same bytes."""
 
 import codecs
+import re
 from dataclasses import dataclass
 
+LINE = re.compile(r"[^\n]*\n|[^\n]+")  # with its end; `splitlines` also splits at form feeds
 CODE_PAGE = "Windows-1252"
 BINARY = "it holds NUL bytes, so it is binary (or UTF-16 without a byte order mark)"
 

@@ -13,9 +13,8 @@ import trio
 from tests.support.runs import collect, only
 from trioagent import Agent, ConfirmRequest, ToolDone, ToolProgress, failures, open_run
 from trioagent.local import LocalIO
-from trioagent.local.shell import Shell
 from trioagent.testing import ScriptedProvider, call, fake_services
-from trioagent.tools.shell import bash
+from trioagent.tools import bash
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at processes in /proc")
 
@@ -196,11 +195,11 @@ async def test_secrets_are_not_passed_on(io, monkeypatch):
 def test_a_sandbox_that_cannot_work_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(ValueError, match="bwrap is not on PATH"):
-        Shell(tmp_path, sandbox=True)
+        LocalIO(tmp_path, sandbox=True)
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho no namespaces >&2; exit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     with pytest.raises(ValueError, match="no namespaces"):
-        Shell(tmp_path, sandbox=True)
+        LocalIO(tmp_path, sandbox=True)
 
 
 async def test_the_sandbox_writes_only_to_the_workspace(sandboxed, tmp_path):

@@ -12,7 +12,7 @@ from trioagent import Agent, open_run
 from trioagent.documents import decode
 from trioagent.local import LocalIO
 from trioagent.testing import ScriptedProvider, call, fake_services
-from trioagent.tools.files import edit_file, read_file, write_file
+from trioagent.tools import edit_file, read_file, write_file
 from trioagent.tools.text import unified_diff
 
 

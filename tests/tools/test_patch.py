@@ -8,7 +8,8 @@ from tests.support.runs import only
 from trioagent import Agent, ConfirmRequest, ToolDone, open_run
 from trioagent.local import LocalIO
 from trioagent.testing import ScriptedProvider, call, fake_services
-from trioagent.tools.patch import patch_file, paths_in
+from trioagent.tools import patch_file
+from trioagent.tools.patch import paths_in
 
 BOM = b"\xef\xbb\xbf"
 HEAD = "--- a/f\n+++ b/f\n"
@@ -109,6 +110,13 @@ async def test_the_question_shows_what_will_really_change(tmp_path):
     assert question.startswith("Patch f?\n")
     assert question.endswith("@@ -1,3 +1,3 @@\n a\n-b\n+B\n c\n")
     assert (done.ok, tree(tmp_path)) == (False, {"f": b"a\nb\nc\n"})
+
+
+async def test_a_files_name_cannot_add_lines_to_the_question(tmp_path):
+    patch = '--- /dev/null\n+++ "b/x\\n+forged"\n@@ -0,0 +1 @@\n+a\n'
+    _, [question] = await patched(tmp_path, patch, ok=False)
+    assert question.startswith("Patch 'x\\n+forged'?\nnew file: ")
+    assert "\n+forged" not in question
 
 
 def test_paths_in_names_both_ends_of_a_rename():

@@ -10,8 +10,7 @@ from tests.tools.test_patch import fill
 from trioagent import Agent, ToolDone, open_run
 from trioagent.local import LocalIO
 from trioagent.testing import ScriptedProvider, call, fake_services
-from trioagent.tools import search
-from trioagent.tools.search import glob, grep, list_dir
+from trioagent.tools import glob, grep, list_dir, search
 
 
 async def use(folder, name, io=LocalIO, **arguments):
@@ -112,6 +111,12 @@ async def test_grep_reads_files_however_they_were_saved(tmp_path, encoding):
     fill(tmp_path, {"é f": "Café\r\nno\r\ncafé".encode(encoding)})
     found = await use(tmp_path, "grep", pattern="^café$", ignore_case=True)
     assert found == ["é f:1:Café", "é f:3:café"]
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+async def test_grep_numbers_lines_as_read_file_does(tmp_path, newline):
+    fill(tmp_path, {"f": newline.join([b"a", b"hit", b"c"])})
+    assert await use(tmp_path, "grep", pattern="^hit$") == ["f:2:hit"]
 
 
 async def test_grep_shows_context_and_clips_around_the_match(tmp_path):

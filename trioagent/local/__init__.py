@@ -1,7 +1,6 @@
 """The `IO` service on this machine: files within one folder, and a shell that starts there."""
 
 import os
-from pathlib import Path
 
 from trioagent.engine.io import OnOutput
 from trioagent.local.files import LocalFiles
@@ -11,10 +10,13 @@ __all__ = ["LocalIO"]
 
 
 class LocalIO(LocalFiles):
-    """With `sandbox`, commands run under bubblewrap; raises `ValueError` if they cannot."""
+    """Files within `workspace`, and a shell that starts there, under bubblewrap if `sandbox`.
+
+    Raises `ValueError` if the workspace is not a folder, or the sandbox cannot start.
+    """
 
     def __init__(self, workspace: str | os.PathLike[str] = ".", *, sandbox: bool = False) -> None:
-        super().__init__(Path(workspace))
+        super().__init__(workspace)
         self._shell = Shell(self.workspace, sandbox=sandbox)
 
     async def run(self, command: str, on_output: OnOutput) -> int:

@@ -48,7 +48,7 @@ _UNATTENDED = {
 
 
 class Shell:
-    """With `sandbox`, commands run under bubblewrap; raises `ValueError` if they cannot."""
+    """The shell half of the `IO` service. `workspace` is absolute, with its links resolved."""
 
     def __init__(self, workspace: Path, *, sandbox: bool = False) -> None:
         self._workspace = workspace
@@ -174,16 +174,16 @@ def _without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
 
 def _working_sandbox(workspace: Path) -> list[str]:
     """The arguments that put a program under bubblewrap, once they have been seen to work."""
-    program, folder = shutil.which("bwrap"), workspace.resolve()
+    program, folder = shutil.which("bwrap"), str(workspace)
     if program is None:
         raise ValueError("The sandbox needs bubblewrap (Linux only), and bwrap is not on PATH.")
-    if folder == folder.parent:
+    if workspace == workspace.parent:
         raise ValueError("The sandbox would protect nothing: the workspace is the root folder.")
     arguments = [
         program,
         *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"),
         *("--tmpfs", "/run"),  # hides daemons' sockets, which a read-only mount leaves usable
-        *("--bind", str(folder), str(folder), "--chdir", str(folder)),
+        *("--bind", folder, folder, "--chdir", folder),
         *("--setenv", "TMPDIR", "/tmp", "--unshare-all", "--die-with-parent"),
         *("--cap-drop", "ALL", "--"),  # root would otherwise keep the right to mount
     ]

@@ -1,6 +1,5 @@
 """Skills: instructions that an agent loads when it needs them. See docs/skills.md."""
 
-from trioagent.schema.skills import Skill
 from trioagent.skills.discovery import discover_skills
 from trioagent.skills.finding import Invocation, find_skill, match_slash, match_subcommand
 from trioagent.skills.listing import add_catalogue, list_skills
@@ -9,7 +8,6 @@ from trioagent.skills.substitution import split_arguments, substitute
 
 __all__ = [
     "Invocation",
-    "Skill",
     "add_catalogue",
     "discover_skills",
     "find_skill",

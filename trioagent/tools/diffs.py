@@ -10,6 +10,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from trioagent.documents import LINE
+
 MAX_PLACES = 10_000  # that are tried for a hunk whose line number is wrong
 
 _NUMBERS = re.compile(r"@@ *-(\d{1,9})(?:,(\d{1,9}))? +\+\d+(?:,(\d{1,9}))?")
@@ -160,7 +162,7 @@ def _hunk(lines: list[str], at: int, from_git: bool) -> tuple[Hunk, int]:
 
 def apply(hunks: list[Hunk], text: str, newline: str) -> str:
     """`text` after all the hunks. `newline` ends added lines where the patch cannot know better."""
-    target = _Target(re.findall(r"[^\n]*\n|[^\n]+", text))
+    target = _Target(LINE.findall(text))
     written = [line for hunk in hunks for _, line in hunk.lines]
     knows_line_ends = any(line.endswith("\r\n") for line in written)
     drift = 0

@@ -28,12 +28,11 @@ from trioagent.tools.text import (
     MAX_TEXT_BYTES,
     load,
     matching_lines,
+    printable,
     refusal,
     require_file,
     unified_diff,
 )
-
-__all__ = ["edit_file", "read_file", "write_file"]
 
 _CHUNK_BYTES = 512 * 1024
 _PAGE_BYTES = MAX_RESULT_BYTES - 1024  # leaves room for the notes, so the engine cuts nothing
@@ -188,7 +187,7 @@ async def _plan(io: IO, path: str, op: str, rewrite: Callable[[Document | None],
 
 
 async def _question(verb: str, change: _Change) -> str:
-    name = change.path if change.path.isprintable() else repr(change.path)
+    name = printable(change.path)
     before = change.before.text if change.before else ""
     diff = await trio.to_thread.run_sync(unified_diff, name, before, change.text)
     return f"{verb} {name}?\n{diff}"

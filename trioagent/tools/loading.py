@@ -28,7 +28,9 @@ def load_tools(path: str | os.PathLike[str]) -> list[Tool[Any]]:
         place = f"{path}, line {lines[-1]}" if lines else path
         raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
     finally:
-        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
+        # Ours is the last of its name, unless the file has taken it out.
+        if places := [at for at, each in enumerate(sys.path) if each == folder]:
+            del sys.path[places[-1]]
     tools = list(dict.fromkeys(each for each in vars(module).values() if isinstance(each, Tool)))
     if not tools:
         raise ValueError(f"{path} has no tools. Decorate a function in it with @tool.")

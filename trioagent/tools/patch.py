@@ -12,9 +12,7 @@ from trioagent.engine.io import IO
 from trioagent.engine.tool import tool
 from trioagent.schema.failures import FileIOFailed
 from trioagent.tools.diffs import FileDiff, Hunk, apply, parse
-from trioagent.tools.text import load, unified_diff
-
-__all__ = ["patch_file", "paths_in"]
+from trioagent.tools.text import load, printable, unified_diff
 
 MAX_PATCH_CHARACTERS = 2_000_000
 MAX_BYTES = 64 * 2**20  # of all the files that one patch touches
@@ -37,7 +35,7 @@ def _parse(patch: str) -> list[FileDiff]:
 
 async def _question(ctx: ToolContext, patch: str) -> str:
     changes = await _plan(ctx.services.io, patch)
-    names = ", ".join(path if path.isprintable() else repr(path) for path in list(changes)[:5])
+    names = ", ".join(printable(path) for path in list(changes)[:5])
     more = f" and {len(changes) - 5} more" if len(changes) > 5 else ""
     diffs = [await trio.to_thread.run_sync(_shown, path, *pair) for path, pair in changes.items()]
     return f"Patch {names}{more}?\n" + "".join(diffs)
@@ -64,12 +62,14 @@ def _verb(before: bytes | None, after: bytes | None) -> str:
 
 def _shown(path: str, before: bytes | None, after: bytes | None) -> str:
     old, new = before or b"", after or b""
-    notes = [f"{'new' if before is None else 'deleted'} file"] if None in (before, after) else []
-    if not notes and old.startswith(BOM_UTF8) != new.startswith(BOM_UTF8):
-        notes.append("byte order mark changed")
-    diff = unified_diff(path, decode(old).text, decode(new).text)
-    parts = [*(f"{note}: {path!r}" for note in notes), diff.removesuffix("\n")]
-    return "".join(f"{part}\n" for part in parts if part)
+    note = ""  # for what a diff of the text may not show
+    if before is None:
+        note = f"new file: {path!r}\n"
+    elif after is None:
+        note = f"deleted file: {path!r}\n"
+    elif old.startswith(BOM_UTF8) != new.startswith(BOM_UTF8):
+        note = f"byte order mark changed: {path!r}\n"
+    return note + unified_diff(printable(path), decode(old).text, decode(new).text)
 
 
 async def _plan(io: IO, patch: str) -> Changes:
@@ -98,7 +98,7 @@ class _Draft:
 
     def changes(self) -> Changes:
         pairs = ((path, (self._before[path], after)) for path, after in self._after.items())
-        return {path: pair for path, pair in pairs if pair[0] != pair[1]}
+        return {path: (before, after) for path, (before, after) in pairs if before != after}
 
     async def add(self, diff: FileDiff) -> None:
         old = await self._open(diff.old) if diff.old else None

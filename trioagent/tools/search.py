@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import trio
 from msgspec import Meta
 
-from trioagent.documents import decode
+from trioagent.documents import LINE, decode
 from trioagent.engine.context import ToolContext
 from trioagent.engine.errors import AgentError
 from trioagent.engine.io import IO, FileInfo
@@ -23,8 +23,6 @@ from trioagent.tools.walking import MATCH_SECONDS, Globs, Walk, expand_braces
 
 if TYPE_CHECKING:
     import regex
-
-__all__ = ["glob", "grep", "list_dir"]
 
 MAX_PATHS = 1000
 MAX_MATCHES = 200
@@ -220,9 +218,11 @@ def _scan(
     path: str, data: bytes, compiled: regex.Pattern[str], context: int, results: _Results
 ) -> None:
     """Runs in a thread. Raises `ValueError` for a binary file."""
+    document = decode(data)
+    whole = document.text.replace("\r", "\n") if document.newline == "\r" else document.text
     before: deque[tuple[int, str]] = deque(maxlen=context)
     shown_until = 0
-    for number, each in enumerate(re.finditer(r"[^\n]*\n|[^\n]+", decode(data).text), 1):
+    for number, each in enumerate(LINE.finditer(whole), 1):
         trio.from_thread.check_cancelled()
         line = each[0].removesuffix("\n").removesuffix("\r")
         if found := compiled.search(line, timeout=MATCH_SECONDS, concurrent=True):

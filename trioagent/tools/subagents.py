@@ -22,18 +22,20 @@ def as_tool(
         return await _delegate(ctx, agent, task)
 
     delegate.__annotations__["task"] = agent.input
-    about = (
-        inspect.cleandoc(agent.system).partition("\n")[0] if isinstance(agent.system, str) else ""
-    )
-    default = f"Give a task to the agent {agent.name}, which sees nothing of this conversation."
     return tool(
         delegate,
         name or re.sub(r"[^\w-]", "_", agent.name, flags=re.ASCII),
-        description=description
-        or default + f" Its instructions begin: {about[:200]}" * bool(about),
+        description=description or _description(agent),
         parallel=all(each.parallel for each in agent.tools),
         resumable=True,
     )
+
+
+def _description(agent: Agent[Any, Any]) -> str:
+    text = f"Give a task to the agent {agent.name}, which sees nothing of this conversation."
+    system = inspect.cleandoc(agent.system) if isinstance(agent.system, str) else ""
+    about = system.partition("\n")[0][:200]
+    return f"{text} Its instructions begin: {about}" if about else text
 
 
 @tool(resumable=True)

@@ -1,7 +1,6 @@
 """What the file tools share: loading a text file, and diffs in near-linear time."""
 
 import difflib
-import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,7 @@ from itertools import groupby
 
 import trio
 
-from trioagent.documents import Document, decode, dominant_newline
+from trioagent.documents import LINE, Document, decode, dominant_newline
 from trioagent.engine.errors import AgentError
 from trioagent.engine.io import IO, FileInfo
 from trioagent.schema.failures import FileIOFailed
@@ -20,6 +19,11 @@ _DIFFLIB_PAIRS = 2500  # difflib can take cubic time, so it is given only small 
 
 def refusal(op: str, path: str, cause: object) -> AgentError:
     return AgentError(FileIOFailed(f"Cannot {op} {path}: {cause}.", op, path))
+
+
+def printable(path: str) -> str:
+    """A path for a question, in which a line end could pass for a line of the diff."""
+    return path if path.isprintable() else repr(path)
 
 
 def require_file(info: FileInfo, path: str, op: str) -> None:
@@ -50,7 +54,7 @@ def unified_diff(path: str, before: str, after: str) -> str:
         return ""
     if dominant_newline(before) == "\r":
         before, after = before.replace("\r", "\n"), after.replace("\r", "\n")
-    old, new = (re.findall(r"[^\n]*\n|[^\n]+", each) for each in (before, after))
+    old, new = LINE.findall(before), LINE.findall(after)
     out = [f"--- a/{path}\n", f"+++ b/{path}\n"]
     for hunk in _Matcher(matching_lines(old, new), len(old), len(new)).get_grouped_opcodes():
         first, last = hunk[0], hunk[-1]
