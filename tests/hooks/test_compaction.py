@@ -155,6 +155,16 @@ async def test_the_model_and_the_host_can_ask_and_another_model_can_summarise(tm
     await replay(run.agent, tmp_path / "t")
 
 
+async def test_the_models_request_is_seen_in_a_batch_of_any_size():
+    batch = [call("manage_context", instructions="keep the sheep")]
+    batch += [call("fetch", n=n, size=1) for n in range(70)]
+    service = Service(lambda n: batch if n == 7 else "y" * 400, window=10**6)
+    async with served(service, hooks=[Compaction()], window=10**6) as run:
+        for n in range(7):
+            await run.turn(f"Message {n}")
+    assert len(service.summaries) == 1
+
+
 async def test_stop_does_not_wait_for_the_hosts_compaction(autojump_clock, nursery):
     async def stop_and_stall(request):
         nursery.start_soon(run.stop)

@@ -7,7 +7,7 @@ import trioagent as ta
 from tests.support.runs import collect, echo, only, scripted
 from trioagent import Agent, AgentError, Budget, Limits, Message, Model, Price, run_once
 from trioagent.failures import ProviderFailed
-from trioagent.hooks import ContextBuilder, LimitWarnings, Reflection, standard_hooks
+from trioagent.hooks import Compaction, ContextBuilder, LimitWarnings, Reflection, standard_hooks
 from trioagent.testing import ScriptedProvider, call, fake_services
 from trioagent.tools import read_file, remember
 
@@ -76,6 +76,20 @@ async def test_the_model_is_told_once_at_80_percent(autojump_clock, limits):
         n for n, r in enumerate(run.provider.requests) if "% of your limit" in r.history[-1].text
     ]
     assert told == [8]
+
+
+@pytest.mark.parametrize(
+    ("hook", "name", "value"),
+    [
+        (LimitWarnings, "at", 80),
+        (Compaction, "at", 70),
+        (Compaction, "default_window", 0),
+        (Reflection, "every", 0),
+    ],
+)
+def test_a_setting_that_could_never_work_is_refused(hook, name, value):
+    with pytest.raises(ValueError, match=rf"{name}=.*not {value}"):
+        hook(**{name: value})
 
 
 @pytest.mark.parametrize("cap", [{"tokens": 40}, {"cost": 25}])

@@ -4,8 +4,9 @@ import pytest
 
 from tests.support.runs import results
 from trioagent import Agent, open_run, run_once, tool
-from trioagent.hooks.commands import readings, split
-from trioagent.hooks.permissions import Permissions
+from trioagent.hooks import Permissions
+from trioagent.hooks.commands import split
+from trioagent.hooks.readings import readings
 from trioagent.local import LocalIO
 from trioagent.testing import ScriptedProvider, call, fake_services
 from trioagent.tools import builtin_tools

@@ -8,7 +8,9 @@ from trioagent.engine.context import RunContext
 class LimitWarnings:
     """One reminder for each limit in each turn, once `at` of it is used."""
 
-    def __init__(self, at: float = 0.8) -> None:
+    def __init__(self, *, at: float = 0.8) -> None:
+        if not 0 < at < 1:
+            raise ValueError(f"LimitWarnings(at=...) is a share of the limit, not {at!r}.")
         self._at = at
 
     async def before_model(self, ctx: RunContext[Any]) -> None:

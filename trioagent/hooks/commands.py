@@ -31,6 +31,12 @@ class Line:
     understood: bool = True  # no command can be missing from `commands`
 
 
+class _HereDocument(NamedTuple):
+    delimiter: str
+    quoted: bool
+    indented: bool
+
+
 def split(text: str) -> Line:
     line = Line(understood=len(text) <= _MAX_LENGTH)
     _Reader(text[:_MAX_LENGTH], line, 0).commands()
@@ -45,7 +51,7 @@ class _Reader:
 
     def commands(self, *, in_parentheses: bool = False) -> None:
         words: list[Word] = []
-        documents: list[tuple[str, bool, bool]] = []
+        documents: list[_HereDocument] = []
         while self._at < len(self._text):
             if self._match(_BLANK):
                 continue
@@ -76,7 +82,7 @@ class _Reader:
             self._line.plain = False
             self._line.understood &= text not in _UNREAD_KEYWORDS
 
-    def _redirection(self, operator: str, documents: list[tuple[str, bool, bool]]) -> None:
+    def _redirection(self, operator: str, documents: list[_HereDocument]) -> None:
         while self._match(_BLANK):
             pass
         start = self._at
@@ -85,7 +91,7 @@ class _Reader:
         self._line.understood &= bool(written)
         if operator in ("<<", "<<-"):
             quoted = any(mark in written.replace("\\\n", "") for mark in "'\"\\")
-            documents.append((target, quoted, operator == "<<-"))
+            documents.append(_HereDocument(target, quoted, indented=operator == "<<-"))
             self._line.plain = False
         elif not (operator.endswith("&") and target in ("1", "2")):
             self._line.plain &= target == "/dev/null"
@@ -191,88 +197,3 @@ class _Reader:
         found = pattern.match(self._text, self._at)
         self._at = found.end() if found else self._at
         return found[0] if found else ""
-
-
-# What a line may run behind other programs
-
-_MAX_WORK = 100_000  # characters, over all readings of a line
-_SHELLS = ("bash", "sh", "dash", "zsh", "ksh", "ash", "source", ".")
-_WRAPPERS = (
-    *("env", "sudo", "doas", "command", "builtin", "exec", "time", "timeout", "nice", "ionice"),
-    *("nohup", "setsid", "stdbuf", "xargs", "busybox", "chroot", "taskset", "strace", "flock"),
-)
-_EVALUATORS = ("eval", "trap", "watch")
-_UNREAD_PROGRAMS = ("alias", "hash", "let", "su", "runuser", "script", "parallel", "fish")
-_TAKE_VARIABLES = ("printf", "test", "[", "read", "declare", "typeset", "local", "unset", "wait")
-_TAKES_A_LINE = re.compile(r"env (.* )?(-[iv]*S|--sp)|flock .* (-c|--command) |sudo -[si]$")
-_UNKNOWN = Word("", fixed=False)
-
-
-def readings(line: Line) -> list[list[Word]]:
-    """Every command that a line may turn out to run. Errs towards too many.
-
-    One that starts with a word that is not fixed stands for "anything".
-    """
-    found: list[list[Word]] = [] if line.understood else [[_UNKNOWN]]
-    waiting, seen, work = line.commands[::-1], set(), 0
-    while waiting:
-        words = waiting.pop()
-        work += sum(len(word.text) + 1 for word in words)
-        if work > _MAX_WORK:
-            return [*found, *line.commands, [_UNKNOWN]]
-        if words and tuple(words) not in seen:
-            seen.add(tuple(words))
-            program = Word(words[0].text.rpartition("/")[2], words[0].fixed)
-            found += [words, [program, *words[1:]], *_past_options(program, words[1:])]
-            waiting += _behind(program.text, words[1:])
-    return found
-
-
-def _past_options(program: Word, arguments: list[Word]) -> list[list[Word]]:
-    """`git -C src push` is also `git push`."""
-    found = []
-    for index in range(1, min(len(arguments), 16)):
-        if not any(word.text.startswith("-") for word in arguments[max(index - 2, 0) : index]):
-            break
-        found.append([program, *arguments[index:]])
-    return found
-
-
-def _behind(program: str, arguments: list[Word]) -> list[list[Word]]:
-    texts = [word.text for word in arguments]
-    joined = " ".join(texts)
-    if program in _UNREAD_PROGRAMS or _TAKES_A_LINE.match(f"{program} {joined}"):
-        return [[_UNKNOWN]]
-    if program in _TAKE_VARIABLES and re.search(r"\$\(|`", joined.partition("[")[2]):
-        return [[_UNKNOWN]]  # bash runs what is in an array's index, even if it was quoted
-    if program in _WRAPPERS:
-        # Which options take a value differs, so the command may start at any early word.
-        rest = [*arguments, _UNKNOWN] if program == "xargs" else arguments
-        too_far = [[_UNKNOWN]] if len(arguments) > 64 else []
-        return [rest[index:] for index in range(min(len(arguments), 64))] + too_far
-    if program == "find":
-        starts = [n for n, text in enumerate(texts) if text.startswith(("-exec", "-ok"))]
-        too_far = [[_UNKNOWN]] if len(starts) > 16 else []
-        return [arguments[start + 1 :] for start in starts[:16]] + too_far
-    operands = [word for word in arguments if not word.text.startswith(("-", "+"))]
-    if program in _EVALUATORS:
-        whole = Word(joined, all(word.fixed for word in arguments))
-        tails = _behind("command", arguments) if program == "watch" else []
-        return _inside([whole, *operands]) + tails
-    if program in _SHELLS:
-        if any(re.fullmatch(r"-[a-zA-Z]+", text) and "c" in text for text in texts):
-            return _inside(operands)
-        options = [text for text in texts if text.startswith(("-", "+"))]
-        from_input = any(set(text) & set("soO") for text in options)
-        if from_input or not operands or operands[0].text.startswith(("/dev/", "/proc/")):
-            return [[_UNKNOWN]]
-        return [operands]  # a script
-    return []
-
-
-def _inside(scripts: list[Word]) -> list[list[Word]]:
-    found = []
-    for script in scripts:
-        line = split(script.text)
-        found += line.commands if line.understood and script.fixed else [*line.commands, [_UNKNOWN]]
-    return found

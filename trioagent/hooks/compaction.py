@@ -24,7 +24,7 @@ from trioagent.hooks.sizing import (
 )
 from trioagent.schema.events import Compacted
 from trioagent.schema.failures import Failure, ProviderFailed
-from trioagent.schema.messages import HistoryItem, ModelResponse
+from trioagent.schema.messages import HistoryItem, ModelResponse, ToolCall, ToolResult
 from trioagent.schema.records import HistoryCompacted
 
 logger = logging.getLogger("trioagent")
@@ -72,34 +72,34 @@ class Compaction:
     ) -> None:
         if not 0 < at < 1:
             raise ValueError(f"Compaction(at=...) is a share of the window, not {at!r}.")
+        if default_window < 1:
+            raise ValueError(
+                f"Compaction(default_window=...) must be at least 1, not {default_window!r}."
+            )
         self._at = at
         self._model = None if model is None else as_model(model)
         self._default_window = default_window
 
     async def before_model(self, ctx: RunContext[Any]) -> None:
-        state, history, window = ctx.state(self, _State), ctx.history, self._window(ctx, ctx.model)
-        last = next((each for each in reversed(history) if isinstance(each, ModelResponse)), None)
-        done = {each.id for each in history[-64:] if each.role == "tool" and each.ok}
-        for call in last.calls if last else ():
-            if call.name == manage_context.name and call.id in done and call.id != state.served:
-                state.served = call.id
-                return await self.compact(ctx, str(call.arguments.get("instructions", "")))
-        size = measure(history, self._fixed(ctx))
-        if size < window * self._at:
+        state, window = ctx.state(self, _State), self._window(ctx, ctx.model)
+        call = _request_to_compact(ctx.history)
+        if call and call.id != state.served:
+            state.served = call.id
+            await self.compact(ctx, str(call.arguments.get("instructions", "")))
+        elif (size := self._size(ctx)) < window * self._at:
             state.stuck_at = None
         elif state.stuck_at is None or size > state.stuck_at + window // 10:
             state.stuck_at = None if await self._compact(ctx, size) else size
-        return None
 
     async def compact(self, ctx: RunContext[Any], instructions: str) -> None:
-        await self._compact(ctx, measure(ctx.history, self._fixed(ctx)), instructions)
+        await self._compact(ctx, self._size(ctx), instructions)
 
     async def on_model_failure(self, ctx: RunContext[Any], failure: Failure) -> bool:
         state, round = ctx.state(self, _State), (ctx.turn, ctx.rounds)
         if not isinstance(failure, ProviderFailed) or failure.kind != "overflow":
             return False
         # However large the window is said to be, this did not fit.
-        size = measure(ctx.history, self._fixed(ctx))
+        size = self._size(ctx)
         known, window = state.learned_windows, min(self._window(ctx, ctx.model), size * 9 // 10)
         state.learned_windows = known | {ctx.model.id: window}
         first, state.retried = state.retried != round, round
@@ -177,6 +177,9 @@ class Compaction:
         learned = ctx.state(self, _State).learned_windows
         return learned.get(model.id) or model.context_window or self._default_window
 
+    def _size(self, ctx: RunContext[Any]) -> int:
+        return measure(ctx.history, self._fixed(ctx))
+
     def _fixed(self, ctx: RunContext[Any]) -> int:
         """The size of the system prompt and the tools."""
         state, key = ctx.state(self, _State), (ctx.system, ctx.tools)
@@ -186,5 +189,17 @@ class Compaction:
         return state.fixed[key]
 
 
+def _request_to_compact(history: Sequence[HistoryItem]) -> ToolCall | None:
+    """The last round's call of `manage_context`, if it has one that succeeded."""
+    done = set()
+    for item in reversed(history):
+        if isinstance(item, ModelResponse):
+            calls = (each for each in item.calls if each.name == manage_context.name)
+            return next((each for each in calls if each.id in done), None)
+        if isinstance(item, ToolResult) and item.ok:
+            done.add(item.id)
+    return None
+
+
 class _NoGain(Exception):
-    pass
+    """Why summarising would not help."""

@@ -70,7 +70,8 @@ def kept_from(
 
     # The turn's message may be only a "yes" to a task that was set before it.
     left = room * OTHER_MESSAGES
-    for index, message in said[:1] + said[:0:-1][:MAX_MESSAGES]:
+    first, latest = said[:1], said[1:][-MAX_MESSAGES:]
+    for index, message in [*first, *reversed(latest)]:
         if (
             index < start
             and index not in kept

@@ -31,6 +31,8 @@ GUIDANCE = {
 
 
 class ContextBuilder:
+    """Adds tool guidance, the project files in `workspace`, and the user's memory to the prompt."""
+
     def __init__(self, workspace: str | os.PathLike[str] | None = None) -> None:
         self._files = None if workspace is None else LocalIO(workspace)
 

@@ -57,13 +57,9 @@ def signs(rounds: Sequence[Round]) -> Iterator[Sign]:
         failed = frozenset(each.call for each in latest.calls if each.name == name)
         yield Sign("failing_tool", _trailing([not any(oks) for oks in uses if oks]), failed)
 
-    undoing = list(_reverts([each for round in rounds for each in round.calls]))
-    if undoing and undoing[-1] in latest.calls:
-        same_file = [
-            each
-            for each in undoing
-            if each.edit and undoing[-1].edit and each.edit[0] == undoing[-1].edit[0]
-        ]
+    reverts = list(_reverts([each for round in rounds for each in round.calls]))
+    if reverts and reverts[-1][1] in latest.calls:
+        same_file = [each for path, each in reverts if path == reverts[-1][0]]
         yield Sign("undone_edits", len(same_file), frozenset(each.call for each in same_file))
 
     stale = []
@@ -78,7 +74,8 @@ def _trailing(flags: Sequence[bool]) -> int:
     return sum(takewhile(bool, reversed(flags)))
 
 
-def _reverts(calls: Sequence[Seen]) -> Iterator[Seen]:
+def _reverts(calls: Sequence[Seen]) -> Iterator[tuple[str, Seen]]:
+    """The edits that undo an earlier one, each after its path."""
     changes: set[tuple[str, bytes | None, bytes | None]] = set()
     written: dict[str, bytes] = {}
     for seen in calls:
@@ -87,7 +84,7 @@ def _reverts(calls: Sequence[Seen]) -> Iterator[Seen]:
             if before is None:  # the whole file was written
                 before, written[path] = written.get(path), after
             if before != after and (path, after, before) in changes:
-                yield seen
+                yield path, seen
             changes.add((path, before, after))
 
 

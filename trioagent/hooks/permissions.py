@@ -12,7 +12,8 @@ import trio
 from trioagent.engine.context import RunContext
 from trioagent.engine.errors import AgentError
 from trioagent.engine.hooks import Allow, Ask, Deny
-from trioagent.hooks.commands import Word, readings, split
+from trioagent.hooks.commands import Word, split
+from trioagent.hooks.readings import readings
 from trioagent.schema.messages import ToolCall
 from trioagent.tools.patch import paths_in
 
@@ -101,7 +102,8 @@ async def _judge_paths(
         except AgentError:  # outside the workspace, for one
             continue
         resolved.append(info.path)
-        folders += [f"{info.path}/".removeprefix("./").casefold()] * (info.kind == "folder")
+        if info.kind == "folder":
+            folders.append(f"{info.path}/".removeprefix("./").casefold())
     for rule in deny:
         # Also as written, for a link; and in any case, as many file systems ignore it.
         pattern = (rule.pattern or "*").casefold()
@@ -128,7 +130,7 @@ def _paths(ctx: RunContext, call: ToolCall) -> list[str] | None:
     """The paths of a call: none if they cannot be read, and None if it takes no path."""
     if call.name == "patch_file":
         try:
-            return list(paths_in(str(call.arguments.get("patch", ""))))
+            return paths_in(str(call.arguments.get("patch", "")))
         except ValueError:
             return []
     schema = next((each.spec.parameters for each in ctx.tools if each.name == call.name), {})

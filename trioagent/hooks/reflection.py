@@ -40,13 +40,10 @@ class Reflection:
     async def after_turn(self, ctx: RunContext[Any], reply: Reply[Any]) -> None:
         progress = ctx.state(self, _Progress)
         progress.turns += 1
-        # One review that is waiting will read this turn too.
-        if (
-            ctx.parent
-            or progress.turns % self._every
-            or progress.reviewing.statistics().tasks_waiting
-        ):
+        if ctx.parent or progress.turns % self._every:
             return
+        if progress.reviewing.statistics().tasks_waiting:
+            return  # the review that is waiting will read this turn too
         reviewer = Agent(
             self._model or ctx.model,
             name="reflection",
