@@ -239,6 +239,35 @@ async def test_a_long_wait_lets_the_run_close_and_a_press_opens_it_again(api, mo
     assert len(api.texts()) == 2
 
 
+@pytest.fixture
+def impatient(monkeypatch):
+    for name in ("LINGER", "REQUEST_PATIENCE"):
+        monkeypatch.setattr(f"trioagent.gateways.telegram.following.{name}", 0.02)
+
+
+async def test_a_reply_arrives_when_the_run_closes_on_a_question_that_cannot_wait(api, impatient):
+    script = [call("quiz"), "No answer came.", "Hello again."]
+    async with scripted(script, 0.05) as services, running(api, services, idle_timeout=0.01):
+        api.say("go")
+        await until(lambda: api.texts()[1:])
+        api.say("hi")  # while the run is closing
+        await until(lambda: api.texts()[1:] == script[1:])
+
+
+async def test_a_reply_arrives_when_someone_else_approves_after_a_long_wait(api, impatient):
+    async with (
+        scripted(WIPE) as services,
+        running(api, services, may_answer=lambda user, request: user == "boss") as sessions,
+    ):
+        api.say("go")
+        await until(api.prompts)
+        [(session, hosted)] = sessions._hosted.items()
+        await until(lambda: not hosted.seats)
+        async with sessions.attach(session, "boss") as seat:
+            await seat.confirm(seat.snapshot.requests[0].id, ok=True)
+        await until(lambda: "ok=True" in api.texts() and not api.prompts())
+
+
 async def test_g5_stop_does_not_queue_behind_an_approval(api):
     async with scripted(WIPE) as services, running(api, services):
         api.say("go")

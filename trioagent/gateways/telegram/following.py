@@ -4,8 +4,8 @@ import hashlib
 import json
 import logging
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import msgspec
 import trio
@@ -43,6 +43,7 @@ class Follower:
         self._chat = chat
         self._sender = sender
         self._seat: Seat | None = None
+        self._left = trio.Event()  # set once that seat is given up
         self._attaching = trio.Lock()
         self._borrowers = 0
         self._returned_at = -math.inf
@@ -57,8 +58,11 @@ class Follower:
         self._borrowers += 1
         try:
             async with self._attaching:
+                if self._seat and self._seat._hosted.closing and not self._sessions.draining:
+                    await self._left.wait()
                 seat = self._seat or await self._nursery.start(self._follow, name=self.session)
-            yield seat
+            with _counted(seat, +1):
+                yield seat
         finally:
             self._borrowers -= 1
             self._returned_at = trio.current_time()
@@ -75,7 +79,7 @@ class Follower:
 
     async def _follow(self, task_status: trio.TaskStatus[Seat]) -> None:
         async with self._sessions.attach(self.session, user_name(self._sender)) as seat:
-            self._seat, self._busy = seat, seat.snapshot.busy
+            self._seat, self._busy, self._left = seat, seat.snapshot.busy, trio.Event()
             self.requests, self._reply = {}, Draft(markdown=True)
             for event in [*seat.snapshot.events, *seat.snapshot.requests]:
                 self._show(event)
@@ -86,17 +90,28 @@ class Follower:
                 logger.exception("Following session %s failed", self.session)
             finally:
                 self._seat = None
+                self._left.set()
 
     async def _read(self, seat: Seat) -> None:
         while True:
             patience = REQUEST_PATIENCE if self.requests else math.inf if self._busy else LINGER
             with trio.move_on_after(patience) as quiet:
-                if (event := await anext(seat.events, None)) is None:
+                if not await self._show_next(seat):
                     return
-                self._show(event)
             in_use = self._borrowers or trio.current_time() < self._returned_at + LINGER
-            if quiet.cancelled_caught and not in_use:
-                return
+            if in_use or not quiet.cancelled_caught:
+                continue
+            # The run may close now. But the turn goes on if another user answers, or if the
+            # request cannot be suspended, so keep listening.
+            with _counted(seat, -1):
+                if not (self.requests and await self._show_next(seat)):
+                    return
+
+    async def _show_next(self, seat: Seat) -> bool:
+        """False once the run has closed."""
+        if (event := await anext(seat.events, None)) is not None:
+            self._show(event)
+        return event is not None
 
     def _show(self, event: ev.Event) -> None:
         match event:
@@ -155,6 +170,17 @@ class Follower:
             prompt.text += "\n\nApproved." if closed.ok else f"\n\nDenied{why}."
             prompt.buttons = {}
             self._outbox.show(self._chat, prompt)
+
+
+@contextmanager
+def _counted(seat: Seat, change: int) -> Iterator[None]:
+    """Change, for a while, the count of the seats that keep this one's run open."""
+    hosted = seat._hosted
+    hosted.seats += change
+    try:
+        yield
+    finally:
+        hosted.seats -= change
 
 
 def _visible(text: str) -> str:

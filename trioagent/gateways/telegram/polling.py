@@ -122,7 +122,7 @@ class Poller:
             update = msgspec.convert(fields, Update)
         except msgspec.ValidationError as error:
             logger.warning("A Telegram update could not be read: %s", error)
-            update = Update(0)
+            update = Update()
         message, start_soon = update.message, self._bot.nursery.start_soon
         if update.callback_query:
             start_soon(self._press, update.callback_query, done)

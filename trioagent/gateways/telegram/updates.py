@@ -44,6 +44,5 @@ class Press(Struct, frozen=True):
 
 
 class Update(Struct, frozen=True):
-    update_id: int
     message: ChatMessage | None = None
     callback_query: Press | None = None
