@@ -183,3 +183,32 @@ def test_the_part_that_is_rendered_again_stays_small_and_nothing_is_lost(piece):
             console.print(each)
     letters = [char for char in piece if char.isalpha()]
     assert sum(map(str.isalpha, captured.get())) == 2000 * len(letters)
+
+
+OWN_TOOL = '''
+from trioagent import tool
+
+@tool(confirm=lambda table: "Drop it?\\nThere is no backup.")
+async def drop(table: str) -> str:
+    """Drop a table."""
+    return "dropped"
+'''
+
+
+async def test_run_shows_a_tools_arguments_beside_a_reason_of_several_lines(server, tmp_path):
+    (tmp_path / "own.py").write_text(OWN_TOOL)
+    server.replies += [calls(("drop", {"table": "users"})), says("Gone.")]
+    command = "-m", "trioagent", "run", "go", "--tools", "own.py", *model_flags(server)
+    async with in_terminal(*command, cwd=tmp_path) as terminal:
+        await terminal.shows("Allow?")
+        assert 'drop {"table": "users"}\nDrop it?\nThere is no backup.' in terminal.text
+        terminal.type("y\r")
+        await terminal.shows("Gone.")
+    assert last_said(server, "tool") == "dropped"
+
+
+@pytest.mark.slow
+async def test_leaving_twice_at_once_is_leaving(chat):
+    async with chat() as terminal:
+        terminal.type("/exit\r\x04")  # while the agent loads, so both are waiting
+        assert await terminal.process.wait() == 0

@@ -246,13 +246,13 @@ async def test_a_damaged_transcript_names_its_file_and_line(path, damage, said):
 )
 async def test_s1_load_append_and_load_again_after_a_crash(path, damage, warned, recwarn):
     await record_deploy(path)
-    whole = Transcript.read(path).entries
+    whole = Transcript.read(path)._entries
     path.write_bytes(damaged := damage(path.read_bytes()))
     transcript = Transcript.read(path)
-    assert (transcript.entries, path.read_bytes()) == (whole, damaged)
+    assert (transcript._entries, path.read_bytes()) == (whole, damaged)
     assert warned in str(recwarn.pop(TranscriptWarning).message) if warned else not recwarn.list
-    transcript.append([records.Note("new")])
-    assert Transcript.read(path).entries == [*whole, records.Note("new")]
+    transcript._append([records.Note("new")])
+    assert Transcript.read(path)._entries == [*whole, records.Note("new")]
 
 
 async def test_recording_a_session_again_carries_its_file_on(path):

@@ -1,4 +1,4 @@
-"""The `trioagent` command. It uses only the public API, as any other host would."""
+"""The `trioagent` command. It drives runs through the public API, as any other host would."""
 
 from trioagent.cli.command import Command
 from trioagent.cli.commands import main

@@ -6,6 +6,7 @@ import sys
 from trioagent import AskRequest, ConfirmRequest, Run
 from trioagent.cli.terminal import Lines, remark
 
+YES = ("y", "yes")
 SHOW_THEMSELVES = ("bash", "write_file", "edit_file", "patch_file")  # as the command, or the diff
 
 
@@ -33,4 +34,4 @@ async def agreed(question: str, lines: Lines) -> bool:
     remark(question)
     if sys.stdin.isatty():
         lines.discard()
-    return (await lines.read("Allow? [y/N] ") or "").strip().lower() in ("y", "yes")
+    return (await lines.read("Allow? [y/N] ") or "").strip().lower() in YES

@@ -35,7 +35,7 @@ class Leave(Exception):
 
 
 class Conversation:
-    """What a `Command` works with: `run`, and `confirm(question)` for a yes or a no."""
+    """What a `Command` works with. Only `run` and `confirm(question)` are promised to a host."""
 
     def __init__(
         self,

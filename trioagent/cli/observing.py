@@ -21,7 +21,8 @@ def observing(
 ) -> Iterator["TracerProvider | None"]:
     """Yields the provider for `open_services`, or None if nobody wants spans.
 
-    Bad settings raise ValueError. Enter it outside `trio.run`: leaving waits for the collector.
+    Bad settings raise ValueError. Leaving blocks while the collector takes the last spans, so
+    enter this before all else.
     """
     with logging_to(log_level, log_format, log_file), ExitStack() as stack:
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":

@@ -59,10 +59,8 @@ async def run_prompt(flags: Mapping[str, Any], prompt: str | None, as_json: bool
     reply = events.reply
     if not as_json:
         typed = reply.output is not None and not isinstance(reply.output, str)
-        say(
-            (msgspec.json.encode(reply.output, enc_hook=str).decode() if typed else reply.text)
-            + "\n"
-        )
+        text = msgspec.json.encode(reply.output, enc_hook=str).decode() if typed else reply.text
+        say(f"{text}\n")
     if reply.outcome == "limit":
         remark("The turn stopped at a limit, so its work may be unfinished.")
         return LIMIT_REACHED

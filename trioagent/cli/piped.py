@@ -30,7 +30,9 @@ class Piped:
         while (line := await self._lines.read("> ")) is not None:
             try:
                 if found := chat.command_in(line):
-                    say(f"{said}\n" if (said := await found[0].run(chat, found[1])) else "")
+                    command, argument = found
+                    if said := await command.run(chat, argument):
+                        say(f"{said}\n")
                 elif line.strip():
                     await self._take_turn(run, await chat.message(line))
             except BrokenPipeError:

@@ -16,8 +16,8 @@ from trioagent.cli.config import read_settings
 from trioagent.cli.databases import database
 from trioagent.cli.errors import BadSetup
 from trioagent.cli.loading import as_bad_setup, import_agent, import_named, observed, open_workbench
-from trioagent.cli.nursery import open_plain_nursery
 from trioagent.cli.terminal import remark
+from trioagent.engine.errors import open_plain_nursery
 from trioagent.gateways import Sessions, open_sessions, serve_telegram, serve_websocket
 
 OPEN_FILES = 8192

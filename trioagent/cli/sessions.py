@@ -14,10 +14,11 @@ from trioagent.cli.databases import database
 from trioagent.cli.errors import BadSetup
 from trioagent.cli.options import db_option
 from trioagent.cli.running import exit_with
-from trioagent.cli.terminal import plain, remark, say
+from trioagent.cli.terminal import columns, remark, say
 from trioagent.records import Record
 from trioagent.stores import SessionStore, SQLiteStore, to_markdown
-from trioagent.transcripts import Transcript, export
+from trioagent.transcripts import export
+from trioagent.transcripts.format import transcript_bytes
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 limit_option = click.option("--limit", type=click.IntRange(1, 10**9), default=20, show_default=True)
@@ -97,8 +98,8 @@ async def search(store: SessionStore, words: tuple[str, ...], limit: int, as_jso
 @with_store
 async def fork(store: SessionStore, session: str, turn: str | None, into: str | None) -> None:
     """Copy a session as it stood after a turn, and print the copy's id."""
-    is_id = turn is None or not turn.isdecimal()
-    say(await store.fork(session, turn=turn if is_id else int(turn or 0), into=into) + "\n")
+    at = int(turn) if turn and turn.isdecimal() else turn
+    say(await store.fork(session, turn=at, into=into) + "\n")
 
 
 @sessions.command("export")
@@ -122,7 +123,7 @@ async def export_(store: SessionStore, session: str, output: Path | None, kind: 
     if is_transcript and output:
         await export(store, session, output)
     elif is_transcript:
-        say(Transcript(Path(), session, list(log)).to_bytes().decode())
+        say(transcript_bytes(session, log).decode())
     elif output:
         try:
             await trio.Path(output).write_text(to_markdown(session, log), "utf-8")
@@ -142,9 +143,8 @@ async def delete(store: SessionStore, session: str) -> None:
 
 
 def _is_database(path: Path, store: SessionStore) -> bool:
-    if isinstance(store, SQLiteStore) and str(path.resolve()).removesuffix("-wal") == str(
-        store.path
-    ):
+    database_file = Path(str(path.resolve()).removesuffix("-wal"))
+    if isinstance(store, SQLiteStore) and database_file == store.path:
         return True
     if not path.is_file():
         return False
@@ -161,10 +161,7 @@ async def _log(store: SessionStore, session: str) -> list[Record]:
 def _print(items: list[Any], rows: list[Any], as_json: bool, if_none: str) -> None:
     if as_json:
         say(msgspec.json.Encoder().encode_lines(items).decode())
-        return
-    cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        say("  ".join(map(str.ljust, row, widths)).rstrip() + "\n")
-    if not rows:
+    elif rows:
+        say(columns(rows) + "\n")
+    else:
         remark(if_none)

@@ -1,21 +1,14 @@
 """The table of slash commands."""
 
-from collections.abc import Iterable
-
 from trioagent import Usage
 from trioagent.cli.command import Command
 from trioagent.cli.conversation import Conversation, Leave
+from trioagent.cli.terminal import columns
 from trioagent.skills import list_skills
 
 KEYS = """\
 Enter sends, and steers a turn that is running. Alt-Enter, or \\ then Enter, starts a new line.
 Tab completes. @path attaches a file. Ctrl-C interrupts. Ctrl-D leaves."""
-
-
-def _columns(rows: Iterable[tuple[str, str]]) -> str:
-    rows = list(rows)
-    width = max((len(left) for left, _ in rows), default=0)
-    return "\n".join(f"{left:<{width}}  {right}".rstrip() for left, right in rows)
 
 
 def describe_usage(usage: Usage) -> str:
@@ -25,7 +18,7 @@ def describe_usage(usage: Usage) -> str:
 
 
 async def _help(chat: Conversation, _: str) -> str:
-    return f"{_columns((f'/{each.name}', each.help) for each in chat.commands.values())}\n\n{KEYS}"
+    return f"{columns((f'/{each.name}', each.help) for each in chat.commands.values())}\n\n{KEYS}"
 
 
 async def _model(chat: Conversation, id: str) -> str:
@@ -41,7 +34,7 @@ async def _model(chat: Conversation, id: str) -> str:
 
 async def _tools(chat: Conversation, _: str) -> str:
     rows = ((each.name, each.spec.description.partition("\n")[0]) for each in chat.run.tools)
-    return _columns(rows) or "There are no tools."
+    return columns(rows) or "There are no tools."
 
 
 async def _skills(chat: Conversation, _: str) -> str:
@@ -72,7 +65,7 @@ async def _sessions(chat: Conversation, _: str) -> str:
         )
         for info in await chat.bench.store.sessions(limit=20)
     )
-    return _columns(rows) or "There are no sessions yet."
+    return columns(rows) or "There are no sessions yet."
 
 
 async def _resume(chat: Conversation, id: str) -> None:

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import termios
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import trio
@@ -19,6 +20,13 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 def plain(text: str) -> str:
     """Spell out whatever a terminal would act on."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def columns(rows: Iterable[Sequence[str]]) -> str:
+    """A line for each row, with the cells lined up."""
+    cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def say(text: str) -> None:

@@ -46,7 +46,7 @@ class FileMemory:
         self.path = Path(path).expanduser().absolute()
         self._max_entry_length = max_entry_length
 
-    def path_for(self, user: str | None) -> Path:
+    def _path_for(self, user: str | None) -> Path:
         if user is None:
             return self.path
         readable = re.sub(r"[^\w@-]", "_", user, flags=re.ASCII)[:40]
@@ -54,7 +54,7 @@ class FileMemory:
         return self.path.with_name(f"{self.path.stem}.users") / f"{readable}-{digest}.md"
 
     async def entries(self, user: str | None) -> list[str]:
-        path = self.path_for(user)
+        path = self._path_for(user)
         try:
             document = await trio.to_thread.run_sync(_read, path)
         except (OSError, ValueError) as error:
@@ -71,7 +71,7 @@ class FileMemory:
             gap = "" if text[-1:] in ("", "\n", "\r") else newline
             return f"{text}{gap}- {entry}{newline}"
 
-        return await _change(self.path_for(user), "remember", add)
+        return await _change(self._path_for(user), "remember", add)
 
     async def forget(self, user: str | None, entry: str) -> bool:
         def remove(document: Document) -> str:
@@ -81,7 +81,7 @@ class FileMemory:
                     text = text[: each.start] + text[each.end :]
             return text
 
-        return await _change(self.path_for(user), "forget", remove)
+        return await _change(self._path_for(user), "forget", remove)
 
 
 def _entries(text: str) -> list[_Entry]:

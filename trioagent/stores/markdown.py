@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from trioagent.schema import records as rec
-from trioagent.schema.events import ConfirmRequest
+from trioagent.schema.events import AskRequest, ConfirmRequest
 from trioagent.schema.messages import Attachment, Message
+
+_HEADINGS = {rec.TurnStarted: "Turn", rec.Steered: "Steering", rec.MessageWithdrawn: "Withdrawn"}
 
 
 def to_markdown(session: str, log: Iterable[rec.Record]) -> str:
@@ -32,17 +34,12 @@ def _blocks(record: rec.Record, queued: dict[str | None, Message]) -> Iterator[s
     match record:
         case rec.SessionCreated(agent=agent, user=user, parent=parent, forked_at=turn):
             yield f"Agent {_code(agent)}{f', for {_code(user)}' if user else ''}, from {when}."
-            if parent:
-                yield (
-                    f"Forked from {_code(parent)} after {_code(turn)}."
-                    if turn
-                    else f"A child of {_code(parent)}."
-                )
+            if parent and turn:
+                yield f"Forked from {_code(parent)} after {_code(turn)}."
+            elif parent:
+                yield f"A child of {_code(parent)}."
         case rec.TurnStarted(turn=id) | rec.Steered(id=id) | rec.MessageWithdrawn(turn=id):
-            kind = {rec.Steered: "Steering", rec.MessageWithdrawn: "Withdrawn"}.get(
-                type(record), "Turn"
-            )
-            yield f"## {kind} {_code(id)}, {when}"
+            yield f"## {_HEADINGS[type(record)]} {_code(id)}, {when}"
             yield from _message(queued.pop(id))
         case rec.ModelResponded(response=response):
             if response.text.strip():
@@ -56,11 +53,9 @@ def _blocks(record: rec.Record, queued: dict[str | None, Message]) -> Iterator[s
             what = f"{_code(request.tool)} {_json(request.arguments)}"
             yield f"**Approval asked** ({request.id}, {when}) for {what}"
             yield _fenced(request.reason)
-        case rec.RequestOpened(request=request):
-            yield from (
-                f"**Question** ({request.id}, {when})",
-                _fenced(getattr(request, "question", "")),
-            )
+        case rec.RequestOpened(request=AskRequest() as request):
+            yield f"**Question** ({request.id}, {when})"
+            yield _fenced(request.question)
         case rec.RequestAnswered(ok=ok, by=by, answer=answer, reason=reason):
             verdict = "Denied" if not ok else "Approved" if answer is None else "Answered"
             yield f"**{verdict}** ({record.id}, {when}){f' by {_code(by)}' if by else ''}"

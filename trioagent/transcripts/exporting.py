@@ -5,7 +5,7 @@ from pathlib import Path
 import trio
 
 from trioagent.stores.base import SessionStore
-from trioagent.transcripts.format import StrPath, Transcript, bare, sibling, siblings
+from trioagent.transcripts.format import StrPath, Transcript, sibling, siblings
 from trioagent.transcripts.recording import usable
 
 
@@ -23,6 +23,6 @@ async def export(store: SessionStore, session: str, path: StrPath) -> None:
         for stale in siblings(first):
             stale.unlink()
         for number, (id, log) in enumerate(logs.items(), 1):
-            Transcript(sibling(first, number), id, [bare(each) for each in log]).write()
+            Transcript(sibling(first, number), id, list(log))._write()
 
     await trio.to_thread.run_sync(write)

@@ -54,13 +54,13 @@ class Transcript:
 
     path: Path
     session: str
-    entries: list[Entry]
+    _entries: list[Entry]
     note: str = ""
 
     @property
     def model(self) -> str | None:
         """The model of the first request."""
-        return next((each.model for each in self.entries if isinstance(each, ModelChanged)), None)
+        return next((each.model for each in self._entries if isinstance(each, ModelChanged)), None)
 
     @classmethod
     def read(cls, path: StrPath) -> Self:
@@ -96,16 +96,12 @@ class Transcript:
             raise TranscriptError(f"{path} is empty.")
         return cls(path, header.session, entries, header.note)
 
-    def to_bytes(self) -> bytes:
-        header = msgspec.json.encode(Header(VERSION, self.session, self.note))
-        return b"%b\n%b" % (header, _encode(self.entries))
-
-    def write(self) -> None:
+    def _write(self) -> None:
         """Replace the file, whole or not at all."""
         spare = self.path.with_name(f".{self.path.name}.{os.getpid()}")
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            spare.write_bytes(self.to_bytes())
+            spare.write_bytes(transcript_bytes(self.session, self._entries, self.note))
             spare.replace(self.path)
         except OSError as error:
             raise TranscriptError(f"{self.path} cannot be written: {error.strerror}") from error
@@ -113,7 +109,7 @@ class Transcript:
             if spare.exists():
                 spare.unlink()
 
-    def append(self, entries: Iterable[Entry]) -> None:
+    def _append(self, entries: Iterable[Entry]) -> None:
         """Add entries. A file that does not end as we leave it is first written afresh."""
         added = list(entries)
         try:
@@ -124,9 +120,13 @@ class Transcript:
                     file.write(_encode(added))
         except OSError:
             tidy = False
-        self.entries += added
+        self._entries += added
         if not tidy:
-            self.write()
+            self._write()
+
+
+def transcript_bytes(session: str, entries: Iterable[Entry], note: str = "") -> bytes:
+    return b"%b\n%b" % (msgspec.json.encode(Header(VERSION, session, note)), _encode(entries))
 
 
 def bare(entry: Entry) -> Entry:

@@ -75,7 +75,7 @@ class Recorder:
             def write(entries: list[Entry], path: Path) -> None:
                 nonlocal transcript
                 transcript = transcript or self._start(path, session, earlier)
-                transcript.append(entries)
+                transcript._append(entries)
 
             async def append_and_record(records: Sequence[Record]) -> None:
                 await append(records)
@@ -107,13 +107,13 @@ class Recorder:
         if earlier and path.exists():
             with suppress(TranscriptError):
                 kept = Transcript.read(path)
-                if [each for each in kept.entries if not isinstance(each, Streamed)] == entries:
+                if [each for each in kept._entries if not isinstance(each, Streamed)] == entries:
                     return kept
         for stale in siblings(path) if path == self._path else ():
             if stale not in self._paths.values():
                 stale.unlink()
         transcript = Transcript(path, session, entries, self._note)
-        transcript.write()
+        transcript._write()
         return transcript
 
 

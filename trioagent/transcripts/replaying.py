@@ -20,7 +20,7 @@ from trioagent.engine.services import MemoryStore, Services
 from trioagent.engine.tracing import Tracer
 from trioagent.local import LocalIO
 from trioagent.schema.events import ConfirmRequest, Event, Reply, Request, ToolDone
-from trioagent.schema.failures import LimitExceeded, SessionBusy, StoreFailed
+from trioagent.schema.failures import Failure, LimitExceeded, SessionBusy, StoreFailed
 from trioagent.schema.messages import Message
 from trioagent.schema.records import CompactionAsked, RequestAnswered
 from trioagent.skills.equipping import equip
@@ -96,15 +96,13 @@ class _Host:
         self._on_event = on_event
         self._has_agent = has_agent
         self._model = player.scripts[0].transcript.model
-        self._last_call_done = trio.Event()
         player.at_cut = self._interrupt
 
     async def play(self, run: Run[Any, Any], turn: Turn) -> Reply[Any]:
         self._run, self._turn, self._rounds_begun = run, turn, 0
         self._unasked = turn.asked.copy()
         self._outputs: dict[str, str] = {}
-        last_batch = turn.rounds[-1].calls if turn.rounds else {}
-        self._due = {id for id, call in last_batch.items() if not call.was_cut}
+        self._due = {id for id, call in turn.last_batch.items() if not call.was_cut}
         self._last_call_done = trio.Event()
         for record in turn.lead_up:
             if not isinstance(record, CompactionAsked):
@@ -117,19 +115,23 @@ class _Host:
                 async for event in events:
                     self._see(event)
         except AgentError as error:
-            failure = error
-        reply = events.reply
+            failure = error.failure
+        self._compare(events.reply, failure)
+        return events.reply
+
+    def _compare(self, reply: Reply[Any], failure: Failure | None) -> None:
+        """Say how the turn that has just ended differs from the recording, if it does."""
+        turn = self._turn
         where = f"turn {turn.message.id} of {self._player.scripts[0].transcript.path}"
         if self._ends_by_itself:
-            now = failure.failure if failure else None
-            if (reply.outcome, type(now)) != (turn.outcome, type(turn.failure)):
-                old, new = (f" ({each.message})" if each else "" for each in (turn.failure, now))
+            if (reply.outcome, type(failure)) != (turn.outcome, type(turn.failure)):
+                old, new = (f" ({f.message})" if f else "" for f in (turn.failure, failure))
                 self._player.differ(
                     f"The {where} was {turn.outcome}{old}. Now it is {reply.outcome}{new}."
                 )
             if self._rounds_begun >= len(turn.rounds):
                 # No later request of this turn carries these, so nothing else would compare them.
-                for id, call in last_batch.items():
+                for id, call in turn.last_batch.items():
                     if call.end and not call.was_cut:
                         what = f"The result of {call.call.name} in {where}"
                         self._player.compare(what, call.end.result.text, self._outputs.get(id, ""))
@@ -141,7 +143,6 @@ class _Host:
                 self._player.differ(
                     f"The {where} asked before it ran {request.tool}. Now it did not."
                 )
-        return reply
 
     @property
     def _ends_by_itself(self) -> bool:
@@ -187,7 +188,7 @@ class _Host:
         self._unasked.remove(asked)
         if asked.answer is None and self._turn.outcome == "suspended":
             raise Suspended
-        call = self._turn.rounds[-1].calls.get(asked.opened.call)
+        call = self._turn.last_batch.get(asked.opened.call)
         if asked.answer is None or (call and call.was_cut and not asked.answer.ok):
             await self._player.cut(f"the request {request.id}")
         return asked.answer

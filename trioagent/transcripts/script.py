@@ -31,10 +31,8 @@ class Asked:
     answer: records.RequestAnswered | None = None
 
     def is_about(self, request: Request) -> bool:
-        ours = self.opened.request
-        return masked(repr(replace(ours, id=request.id, turn=request.turn))) == masked(
-            repr(request)
-        )
+        ours = replace(self.opened.request, id=request.id, turn=request.turn)
+        return masked(repr(ours)) == masked(repr(request))
 
 
 @dataclass(eq=False)
@@ -64,6 +62,10 @@ class Turn:
     failure: Failure | None = None
     text: str = ""
 
+    @property
+    def last_batch(self) -> dict[str, Call]:
+        return self.rounds[-1].calls if self.rounds else {}
+
 
 class Script:
     def __init__(self, transcript: Transcript, renderer: Renderer) -> None:
@@ -74,7 +76,7 @@ class Script:
         self._lead_up: list[records.Record] = []
         self._between: list[records.HistoryCleared | records.CompactionAsked] = []
         self._round_count = 0
-        for entry in transcript.entries:
+        for entry in transcript._entries:
             if isinstance(entry, Streamed):
                 for round in self.turns[-1].rounds[-1:] if self.turns else ():
                     round.streamed = entry
@@ -126,9 +128,8 @@ class Script:
                 next(a for a in turn.asked if a.opened.request.id == record.id).answer = record
             case records.TurnResumed():
                 turn.outcome = None
-                if last and not (
-                    last.response or last.failure
-                ):  # a crash cut it; it was asked again
+                if last and not (last.response or last.failure):
+                    # A crash cut this round, and it was asked again.
                     self._lead_up[:0] = turn.rounds.pop().lead_up
             case records.TurnSuspended():
                 turn.outcome = "suspended"

@@ -28,7 +28,7 @@ class StandIn(Shape):
         self._rounds = script.rounds
         self._screenings = iter(
             each
-            for each in script.transcript.entries
+            for each in script.transcript._entries
             if isinstance(each, records.TurnStarted | records.Steered)
         )
         self._round: Round | None = None

@@ -10,11 +10,11 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from trioagent import AskRequest, ConfirmRequest, Run
-from trioagent.cli.asking import call_line
+from trioagent.cli.asking import YES, call_line
 from trioagent.cli.interactive.screen import Key, Screen
 from trioagent.cli.interactive.view import View, coloured, styled
 
-YES, ALWAYS, NO = ("y", "yes"), ("a", "always"), ("n", "no")
+ALWAYS, NO = ("a", "always"), ("n", "no")
 
 
 class Questions:
@@ -49,9 +49,8 @@ class Questions:
 
     async def confirm(self, question: str) -> bool:
         async with self._floor:
-            return (
-                await self._ask("Go ahead? [y]es, [n]o: ", styled(question, "bold"))
-            ).lower() in YES
+            said = await self._ask("Go ahead? [y]es, [n]o: ", styled(question, "bold"))
+        return said.lower() in YES
 
     async def _approve(self, request: ConfirmRequest) -> None:
         # "Always" for a command means that very command.

@@ -24,8 +24,8 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
-from trioagent.cli.nursery import open_plain_nursery
 from trioagent.cli.terminal import plain
+from trioagent.engine.errors import open_plain_nursery
 
 
 class Key(NamedTuple):
@@ -156,13 +156,11 @@ class Screen:
             await prompt
 
     def _run(self) -> None:
-        self._loop.set_exception_handler(
-            lambda loop, context: (
-                None
-                if isinstance(context.get("exception"), OSError)
-                else loop.default_exception_handler(context)
-            )
-        )
+        def report(loop: asyncio.AbstractEventLoop, context: dict[str, object]) -> None:
+            if not isinstance(context.get("exception"), OSError):  # the terminal has gone
+                loop.default_exception_handler(context)
+
+        self._loop.set_exception_handler(report)
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._serve())
 

@@ -14,7 +14,7 @@ from trioagent.cli.interactive.questions import Questions
 from trioagent.cli.interactive.screen import Screen
 from trioagent.cli.interactive.view import View, one_line, styled
 from trioagent.cli.loading import Workbench
-from trioagent.cli.nursery import open_plain_nursery
+from trioagent.engine.errors import open_plain_nursery
 
 RECAP = 4
 
@@ -34,6 +34,15 @@ class Session:
     async def hold(self) -> None:
         """Returns when the run has failed for good. Otherwise it ends by raising `Leave`."""
         self._greet()
+        try:
+            await self._attend()
+        except ExceptionGroup as group:
+            leaves, others = group.split(Leave)
+            if others or not leaves:
+                raise
+            raise leaves.exceptions[0] from None  # as when Ctrl-D comes right after /exit
+
+    async def _attend(self) -> None:
         async with self._run.events(answers=True) as events, open_plain_nursery() as nursery:
             nursery.start_soon(self._view.animate)
             nursery.start_soon(self._resume)

@@ -36,23 +36,17 @@ def coloured(text: str) -> list[Text]:
     for line in text.removesuffix("\n").split("\n"):
         if line.startswith("@@ "):
             colours = {"+": "green", "-": "red", "@": "cyan"}
-        lines.append(
-            Text(
-                plain(f"  {line.removesuffix(chr(13))}"), colours.get(line[:1], ""), overflow="fold"
-            )
-        )
+        shown = plain("  " + line.removesuffix("\r"))
+        lines.append(Text(shown, colours.get(line[:1], ""), overflow="fold"))
     return lines
 
 
 class _Call:
     def __init__(self, start: ta.ToolStart, indent: str) -> None:
-        self.name, self.indent, self.began, self.progress = (
-            start.name,
-            indent,
-            trio.current_time(),
-            "",
-        )
-        self.arguments = start.arguments
+        self.name, self.arguments = start.name, start.arguments
+        self.indent = indent
+        self.began = trio.current_time()
+        self.progress = ""
         shown = (
             v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)
             for v in start.arguments.values()
@@ -167,11 +161,8 @@ class View:
             case _ if not done.ok or call.arguments in self.approved:
                 return []
             case {"old": str(old), "new": str(new)}:
-                lines = list(
-                    difflib.unified_diff(
-                        old[:9999].split("\n"), new[:9999].split("\n"), lineterm=""
-                    )
-                )
+                before, after = old[:9999].split("\n"), new[:9999].split("\n")
+                lines = list(difflib.unified_diff(before, after, lineterm=""))
                 return coloured("\n".join(lines[2:]))[1:DIFF_LINES]
             case {"patch": str(patch)}:
                 return coloured(patch)[:DIFF_LINES]
