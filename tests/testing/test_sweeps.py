@@ -16,7 +16,12 @@ from trioagent.testing import Scenario, SweepFailure, sweep
 @pytest.mark.parametrize("half", [slice(5), slice(5, None)])  # one for each of two workers
 def test_no_fault_at_any_step_breaks_a_guarantee(half):
     scenarios = list(SCENARIOS.values())[half]
-    assert sum(sweep(each, seeds=[n]) for n, each in enumerate(scenarios)) >= 2500
+    struck = 0
+    # Each scenario once; then more schedules, if the engine takes too few steps to reach 2,500.
+    for seed, scenario in enumerate(scenarios * 2):
+        if seed < len(scenarios) or struck < 2500:
+            struck += sweep(scenario, seeds=[seed])
+    assert struck >= 2500
 
 
 @pytest.mark.slow
@@ -171,6 +176,11 @@ def test_seeds_give_different_schedules():
 
     sweep(dataclasses.replace(SCENARIOS["approvals"], check=note), faults=[], seeds=range(20))
     assert len(seen) > 1
+
+
+def test_only_the_steps_that_are_named_are_swept():
+    scenario = SCENARIOS["a question"]
+    assert [sweep(scenario, faults=["cancel"], steps=each) for each in ([], [9, 3])] == [0, 2]
 
 
 def test_a_script_that_is_too_short_is_not_swept_as_if_it_worked():

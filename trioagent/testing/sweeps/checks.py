@@ -7,10 +7,9 @@ from itertools import groupby, pairwise
 import msgspec
 
 from trioagent.engine.dispatch import NEVER_STARTED
-from trioagent.engine.state import State
 from trioagent.schema import events as ev
 from trioagent.schema import records as rec
-from trioagent.schema.failures import FatalFailure, TurnInterrupted
+from trioagent.schema.failures import TurnInterrupted
 from trioagent.testing.scripted import history_problem
 from trioagent.testing.sweeps.host import SESSION
 from trioagent.testing.sweeps.scenario import Entered, Life, Trial
@@ -44,22 +43,22 @@ def cancellation_takes_effect(trial: Trial) -> Problems:
 def the_next_request_is_valid(trial: Trial) -> Problems:
     for life in trial._lives:
         yield from filter(None, (history_problem(each.history) for each in life.requests))
-    state = State(trial.records)
+    state = trial._state
     if state.turn is None:
         yield from filter(None, [history_problem(state.history)])
     elif not state.turn.requests and not any(c.suspended for c in state.turn.batch.values()):
         yield f"turn {state.turn.id} was left open, with no crash and no suspension"
-    for life in _whole_lives(trial):
-        for each in life.entered:
-            end = _end_of(trial, each)
-            if each.returned and (end is None or NEVER_STARTED in end.result.text or _was_cut(end)):
-                yield f"the result of {each.call.name} was lost"
-            elif end and NEVER_STARTED in end.result.text:
-                yield f"the model is told that {each.call.name} never started, but it did"
-        kept = [r.response.text for r in trial.records if isinstance(r, rec.ModelResponded)]
-        kept += [r.text for r in trial.records if isinstance(r, rec.Emitted)]
-        if lost := [text for text in _shown(life) if not any(k and text.endswith(k) for k in kept)]:
-            yield f"text that was shown is not in the log: {lost[0]!r}"
+    life = trial._lives[-1]  # an earlier one crashed, or its store stayed broken
+    for each in life.entered:
+        end = _end_of(trial, each)
+        if each.returned and (end is None or NEVER_STARTED in end.result.text or _was_cut(end)):
+            yield f"the result of {each.call.name} was lost"
+        elif end and NEVER_STARTED in end.result.text:
+            yield f"the model is told that {each.call.name} never started, but it did"
+    kept = [r.response.text for r in trial.records if isinstance(r, rec.ModelResponded)]
+    kept += [r.text for r in trial.records if isinstance(r, rec.Emitted)]
+    if lost := [text for text in _shown(life) if not any(k and text.endswith(k) for k in kept)]:
+        yield f"text that was shown is not in the log: {lost[0]!r}"
 
 
 def events_pair_up(trial: Trial) -> Problems:
@@ -79,7 +78,7 @@ def events_pair_up(trial: Trial) -> Problems:
                     open_now.discard(key)
         yield from (f"{key} started and never ended" for key in open_now)
         closed = Counter(each.id for each in life.events if isinstance(each, ev.RequestClosed))
-        turn = State(trial.records).turn
+        turn = trial._state.turn
         suspended = {each.id for each in turn.open_requests} if turn else set()
         for event in life.events:
             if isinstance(event, ev.ConfirmRequest | ev.AskRequest):
@@ -124,7 +123,6 @@ def write_then_act(trial: Trial) -> Problems:
 def errors_are_plain_and_never_silent(trial: Trial) -> Problems:
     for event in trial.events:
         if isinstance(event, ev.Fatal) and event.failure.message.startswith("Unexpected error"):
-            assert isinstance(event.failure, FatalFailure)
             yield event.failure.message
     if trial.fault == "provider" and trial._events_before_fault is not None:
         reported = [trial.events, *trial._logs.values()]
@@ -163,11 +161,6 @@ GUARANTEES: list[Callable[[Trial], Problems]] = [
     the_prefix_is_stable,
     keys_stay_out,
 ]
-
-
-def _whole_lives(trial: Trial) -> list[Life]:
-    """Those whose last records reached the store: it neither crashed nor stayed broken."""
-    return trial._lives[-1:]
 
 
 def _end_of(trial: Trial, entered: Entered) -> rec.CallFinished | None:

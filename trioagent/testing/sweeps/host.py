@@ -60,7 +60,7 @@ class Host:
         """Called between two scheduler steps. Odd seeds get the other variant of a failure."""
         trial, world, run = self._trial, self._world, self._run
         assert self.task is not None
-        trial._tasks = str(tree_of(self.task))
+        trial._tasks = tree_of(self.task)
         match trial.fault:
             case "store":
                 world.failing_writes = math.inf if trial.seed % 2 else 1

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from trioagent.engine.agent import Agent
 from trioagent.engine.model import ModelRequest
+from trioagent.engine.state import State
+from trioagent.engine.tasks import TaskTree
 from trioagent.schema.events import AskRequest, ConfirmRequest, Event, Request, ToolStart
 from trioagent.schema.messages import ToolCall
 from trioagent.schema.records import CallFinished, Record
@@ -120,7 +123,11 @@ class Trial:
     _acknowledged: list[str] = field(default_factory=list, repr=False)
     _approved: list[ConfirmRequest] = field(default_factory=list, repr=False)
     _events_before_fault: int | None = field(default=None, repr=False)  # None until it has struck
-    _tasks: str = field(default="", repr=False)
+    _tasks: TaskTree | None = field(default=None, repr=False)
+
+    @cached_property
+    def _state(self) -> State:
+        return State(self.records)
 
     @property
     def events(self) -> list[Event]:

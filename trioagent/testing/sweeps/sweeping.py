@@ -61,9 +61,12 @@ def sweep(
                 raise SweepFailure(lines.problem, trial)
             lines.learning = False
             for fault in faults:
-                for step in chosen or range(1, length + 1):
+                for step in range(1, length + 1) if chosen is None else chosen:
                     trial, _ = _try(scenario, lines, fault, step, seed)
-                    struck += trial._events_before_fault is not None
+                    if trial._events_before_fault is not None:
+                        struck += 1
+                    elif chosen is None and fault in ("store", "provider"):
+                        break  # no write or model call is left, so no later step can strike
     return struck
 
 
