@@ -210,5 +210,6 @@ async def test_run_shows_a_tools_arguments_beside_a_reason_of_several_lines(serv
 @pytest.mark.slow
 async def test_leaving_twice_at_once_is_leaving(chat):
     async with chat() as terminal:
+        await terminal.shows(">")
         terminal.type("/exit\r\x04")  # while the agent loads, so both are waiting
         assert await terminal.process.wait() == 0
