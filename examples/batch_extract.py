@@ -15,9 +15,8 @@ import hashlib
 import json
 import os
 import re
+import signal
 import sys
-from collections import Counter
-from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -30,8 +29,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 import trioagent as ta
-from trioagent import records
-from trioagent.failures import LimitExceeded, OutputInvalid, ProviderFailed
+from trioagent.failures import LimitExceeded, OutputInvalid, ProviderFailed, TurnInterrupted
 from trioagent.stores import SQLiteStore
 from trioagent.testing import ScriptedProvider
 
@@ -75,22 +73,16 @@ def read_document(path: Path) -> str:
 class Batch:
     def __init__(self, agent: ta.Agent[None, Invoice], services: ta.Services) -> None:
         self.agent, self.services = agent, services
-        self.endings: dict[str, records.TurnEnded] = {}  # by session, from earlier processes
-        self.answers: dict[str, str] = {}
-        self.interruptions = Counter[str]()
+        self.earlier: dict[str, ta.Reply[Invoice]] = {}  # by session
         self.stopped: ta.Failure | None = None
 
     async def recall(self, store: SQLiteStore) -> None:
         """Learn what earlier processes spent, and how their turns ended."""
         for session in await store.sessions(limit=sys.maxsize):
-            for record in await store.records(session.id):
-                match record:
-                    case records.ModelResponded(response=response):
-                        self.services.budget.spent += response.usage or ta.Usage()
-                        self.answers[session.id] = response.text
-                    case records.TurnEnded(outcome=outcome):
-                        self.endings[session.id] = record
-                        self.interruptions[session.id] += outcome == "interrupted"
+            view = await ta.read_session(self.agent, store, session.id)
+            self.services.budget.spent += view.usage
+            if reply := view.replies.get("extract"):
+                self.earlier[session.id] = reply
 
     async def extract(self, folder: Path, name: str) -> Row | None:
         """None if the batch has stopped before this document could be finished."""
@@ -99,26 +91,32 @@ class Batch:
         except (OSError, ValueError) as error:
             return Row(name, error=str(error))
         session = hashlib.sha256(json.dumps([name, text]).encode()).hexdigest()  # edited is new
-        ending = self.endings.get(session)
-        if ending and isinstance(ending.failure, OutputInvalid):
-            return Row(name, error=ending.failure.message)  # if sent, a failed turn runs again
-        if ending and ending.outcome == "completed":
-            with suppress(msgspec.DecodeError):  # a shortcut: a run would give the same, slowly
-                return Row(name, msgspec.json.decode(self.answers[session], type=Invoice))
-        elif self.stopped:
+        match self.earlier.get(session):
+            case ta.Reply(failure=None, output=invoice):
+                return Row(name, invoice)
+            case ta.Reply(failure=OutputInvalid() as failure):
+                return Row(name, error=failure.message)  # if sent, a failed turn runs again
+        if self.stopped:
             return None
-        # A known id gets its stored reply, or carries on where a crash left it. An id that Ctrl-C
-        # interrupted stays interrupted, so that takes a new one.
-        message = ta.Message(text, id=f"attempt-{self.interruptions[session]}")
-        try:
+        try:  # with the same id, this carries on where a crash left it
+            message = ta.Message(text, id="extract")
             reply = await ta.run_once(self.agent, message, self.services, session=session)
         except ta.AgentError as error:
             match error.failure:
-                case OutputInvalid() | ProviderFailed(kind="overflow" | "bad_request"):
+                case ProviderFailed(kind="overflow" | "bad_request"):
+                    return Row(name, error=str(error))
+                case OutputInvalid() | TurnInterrupted():
                     return Row(name, error=str(error))
             self.stopped = self.stopped or error.failure  # the budget, the key, the disk...
             return None
         return Row(name, reply.output)
+
+    async def stop_at_ctrl_c(self, task_status: trio.TaskStatus[None]) -> None:
+        """Let the calls in flight finish: a turn that is interrupted stays so."""
+        with trio.open_signal_receiver(signal.SIGINT) as signals:
+            task_status.started()
+            async for _ in signals:
+                self.stopped = TurnInterrupted("You pressed Ctrl-C.")
 
     async def run(self, folder: Path, names: list[str], progress: Progress) -> list[Row]:
         rows: list[Row] = []
@@ -134,8 +132,11 @@ class Batch:
                         progress.console.out(f"{name!r}: {row.error!r}", highlight=False)
 
         async with trio.open_nursery() as nursery:
-            for _ in range(WORKERS):
-                nursery.start_soon(work)
+            await nursery.start(self.stop_at_ctrl_c)
+            async with trio.open_nursery() as workers:
+                for _ in range(WORKERS):
+                    workers.start_soon(work)
+            nursery.cancel_scope.cancel()
         return sorted(rows, key=lambda row: row.document)
 
 
@@ -173,7 +174,7 @@ async def extract_all(
         over = isinstance(batch.stopped, LimitExceeded)
         how = f" with --tokens above {budget.spent.total_tokens}" if over else ""
         console.out(f"Stopped: {batch.stopped.message}\nTo continue, run it again{how}.")
-    return 1 if batch.stopped else 0
+    return 130 if isinstance(batch.stopped, TurnInterrupted) else 1 if batch.stopped else 0
 
 
 cli = click.Group(help="Extract invoices from a folder. Run it again to carry on.")

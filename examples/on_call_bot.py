@@ -82,9 +82,10 @@ class Desk:
 
     async def recover(self, name: str) -> None:
         """Finish what a crash cut short now, and not whenever its owner next speaks."""
-        with suppress(ta.AgentError), trio.CancelScope(shield=True):  # the log has the failure
-            async with self.open(name) as run:
-                if not run.requests:
+        view = await ta.read_session(bot, self.services.store, name)
+        if view.unfinished and not view.requests:
+            with suppress(ta.AgentError), trio.CancelScope(shield=True):  # the log has the failure
+                async with self.open(name) as run:
                     await run.resume()
 
     async def handle(self, user: str, line: str) -> list[str]:
@@ -111,7 +112,7 @@ class Desk:
             return said(user, await run.turn(line))
 
 
-def asking(owner: str, request: ta.ConfirmRequest | ta.AskRequest) -> str:
+def asking(owner: str, request: ta.Request) -> str:
     question = request.reason if isinstance(request, ta.ConfirmRequest) else request.question
     return f"{question} A colleague must say: approve {owner} {request.id}"
 

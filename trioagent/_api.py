@@ -9,6 +9,7 @@ from trioagent.engine.hooks import Allow, Ask, Deny, Hook, Rewrite
 from trioagent.engine.io import IO, FileInfo
 from trioagent.engine.limits import Budget, Limits
 from trioagent.engine.model import Model, ModelRequest, Price
+from trioagent.engine.reading import SessionView, read_session
 from trioagent.engine.run import Run
 from trioagent.engine.services import MemoryStore, OnDelta, Provider, Services, Store
 from trioagent.engine.tool import Tool, tool
@@ -28,6 +29,7 @@ from trioagent.schema.events import (
     QueueChanged,
     ReasoningChunk,
     Reply,
+    Request,
     RequestClosed,
     Retrying,
     StreamChunk,
@@ -93,12 +95,14 @@ __all__ = [
     "Reasoning",
     "ReasoningChunk",
     "Reply",
+    "Request",
     "RequestClosed",
     "Retrying",
     "Rewrite",
     "Run",
     "RunContext",
     "Services",
+    "SessionView",
     "Skill",
     "Store",
     "StreamChunk",
@@ -120,6 +124,7 @@ __all__ = [
     "failures",
     "open_run",
     "open_services",
+    "read_session",
     "records",
     "run_once",
     "tool",

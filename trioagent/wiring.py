@@ -21,12 +21,11 @@ from trioagent.engine.services import MemoryStore, Provider, Services, Store
 from trioagent.engine.tracing import Tracer
 from trioagent.local import LocalIO
 from trioagent.providers.router import Router
-from trioagent.providers.transport import open_transport
+from trioagent.providers.transport import Transport
 from trioagent.schema.events import Reply
 from trioagent.schema.failures import Failure
 from trioagent.skills.equipping import equip
 from trioagent.stores.in_memory import InMemoryMemory, InMemoryStore
-from trioagent.transcripts.recording import recorded
 
 DepsT = TypeVar("DepsT")
 OutputT = TypeVar("OutputT")
@@ -70,29 +69,30 @@ async def open_services(
         tracer_provider: Receives spans, in place of OpenTelemetry's global provider.
         trace_content: Put messages, arguments and results on spans.
     """
-    tracer = Tracer(tracer_provider, trace_content)
+    tracer, budget = Tracer(tracer_provider, trace_content), budget or Budget()
     async with AsyncExitStack() as stack:
         if isinstance(store, AbstractAsyncContextManager):
             await stack.enter_async_context(store)
-        transport = await stack.enter_async_context(open_transport())
+        stack.push_async_callback((transport := Transport()).aclose)
         services = Services(
-            providers=Router(transport, tracer, providers or {}, provider),
+            providers=Router(transport, tracer, budget, providers or {}, provider),
             store=InMemoryStore() if store is None else store,
             memory=InMemoryMemory() if memory is None else memory,
             io=LocalIO() if io is None else io,
             equip=equip,
-            budget=budget or Budget(),
+            budget=budget,
             ids=ids,
             now=now,
             tracer=tracer,
         )
         if record is not None:
+            from trioagent.transcripts.recording import recorded  # few programs need it
+
             services = await stack.enter_async_context(recorded(services, record))
         yield services
 
 
-@asynccontextmanager
-async def open_run(
+def open_run(
     agent: Agent[DepsT, OutputT],
     services: Services | None = None,
     *,
@@ -104,7 +104,7 @@ async def open_run(
     request_timeout: float | None = None,
     is_fatal: Callable[[Failure], bool] | None = None,
     log: Callable[[str, str], object] | None = None,
-) -> AsyncIterator[Run[DepsT, OutputT]]:
+) -> AbstractAsyncContextManager[Run[DepsT, OutputT]]:
     """Bring an agent to life. Nothing of the run outlives the `async with`.
 
     Leaving normally waits for the turns that were sent. An exception or a cancellation
@@ -122,17 +122,21 @@ async def open_run(
         is_fatal: Picks the failures that end the run.
         log: Called with a label (LLM_INPUT, LLM_OUTPUT, TOOL_CALLS) and its JSON text.
     """
-    async with AsyncExitStack() as stack:
-        services = services or await stack.enter_async_context(open_services())
+    askers = Askers(confirm, ask, request_timeout)
+
+    def start(services: Services) -> AbstractAsyncContextManager[Run[DepsT, OutputT]]:
+        id = services.ids() if session is None else session
         options = Options(
-            session=services.ids() if session is None else session,
-            user=user,
-            deps=deps,
-            askers=Askers(confirm, ask, request_timeout),
-            is_fatal=is_fatal,
-            log=log,
+            session=id, user=user, deps=deps, askers=askers, is_fatal=is_fatal, log=log
         )
-        yield await stack.enter_async_context(start_run(agent, services, options))
+        return start_run(agent, services, options)
+
+    @asynccontextmanager
+    async def start_alone() -> AsyncIterator[Run[DepsT, OutputT]]:
+        async with open_services() as own, start(own) as run:
+            yield run
+
+    return start(services) if services else start_alone()
 
 
 class _RunOptions(TypedDict, Generic[DepsT], total=False):

@@ -1,9 +1,8 @@
 """The `Invoke` form: run a batch of tool calls, so that each ends in exactly one result."""
 
 import logging
-import math
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -104,10 +103,11 @@ class Dispatcher:
         )
 
     async def _run_together(self, group: list[CallState], tools: Mapping[str, Tool[Any]]) -> None:
-        slots = trio.Semaphore(self._core.agent.limits.parallel_tools)
+        slots = trio.Semaphore(self._core.agent.limits.parallel_tools - 1)  # besides the first's
         async with open_plain_nursery() as nursery:
             for each in group:
-                await slots.acquire()
+                if each is not group[0]:
+                    await slots.acquire()
                 name = each.call.name
                 nursery.start_soon(self._serve, each, tools.get(name), slots, name=f"tool {name}")
 
@@ -176,7 +176,7 @@ class Dispatcher:
 
         run = enter if tool.is_async else partial(trio.to_thread.run_sync, enter)
         failure: Failure | None = None
-        with trio.move_on_after(tool.timeout or math.inf):
+        with trio.move_on_after(tool.timeout) if tool.timeout else nullcontext():
             try:
                 value = await self._core.services.call_tool(context, call, run)
             except* Exception as group:

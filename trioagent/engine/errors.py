@@ -1,7 +1,7 @@
 """The exception that carries failures, and the means of keeping errors plain."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
+from typing import Any
 
 import trio
 
@@ -51,21 +51,31 @@ def carried_failure(error: BaseException) -> Failure | None:
     return max(failures, key=lambda each: isinstance(each, FatalFailure), default=None)
 
 
-@asynccontextmanager
-async def open_plain_nursery() -> AsyncIterator[trio.Nursery]:
-    """A nursery from which one error comes out as itself. Several still come as a group."""
-    try:
-        async with trio.open_nursery() as nursery:
-            yield nursery
-        return
-    except BaseExceptionGroup as group:
-        error = _plainest(group)
-    context = error.__context__
-    try:
-        raise error
-    finally:
-        error.__context__ = context  # or it would be the group that holds it
-        del error
+class open_plain_nursery:
+    """A nursery from which one error comes out as itself. Several still come as a group.
+
+    A class, since every round opens two, and a generator would add half to their cost.
+    """
+
+    __slots__ = ("_manager",)
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aenter__(self) -> trio.Nursery:
+        self._manager = trio.open_nursery()
+        return await self._manager.__aenter__()
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aexit__(self, *exception: Any) -> bool | None:
+        try:
+            return await self._manager.__aexit__(*exception)
+        except BaseExceptionGroup as group:
+            error = _plainest(group)
+        context = error.__context__
+        try:
+            raise error
+        finally:
+            error.__context__ = context  # or it would be the group that holds it
+            del error, exception
 
 
 def _plainest(group: BaseExceptionGroup[BaseException]) -> BaseException:

@@ -295,8 +295,7 @@ class Inbox:
                 await core.requests.record_signals()
                 await self._cut_doomed()
                 if not self._parked:
-                    self._doomed = dict.fromkeys([state.turn.id] if state.turn else [])
-                    self._doomed |= dict.fromkeys(state.inbox)
+                    self._doomed = dict.fromkeys(state.unfinished)
                     await self._cut_doomed()
                 await core.journal.write()
         except AgentError as error:

@@ -29,13 +29,12 @@ class Journal:
     @trio.lowlevel.enable_ki_protection
     async def add(self, *facts: Record) -> None:
         """Apply records now, and leave them for the next `write` to store."""
-        await acquire_uncancellably(self._lock)
-        try:
-            for record in self._stamp(facts):
-                self._state.apply(record)
-                self._unsaved.append(record)
-        finally:
+        if self._lock.locked():  # the write in progress has taken the next numbers
+            await acquire_uncancellably(self._lock)
             self._lock.release()
+        for record in self._stamp(facts):
+            self._state.apply(record)
+            self._unsaved.append(record)
 
     @trio.lowlevel.enable_ki_protection
     async def write(self, *intentions: Record) -> None:
@@ -43,6 +42,8 @@ class Journal:
 
         No other task runs between the records being applied and this returning.
         """
+        if not (intentions or self._unsaved):
+            return
         await acquire_uncancellably(self._lock)
         try:
             stamped = self._stamp(intentions)

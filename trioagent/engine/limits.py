@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 
+from trioagent.schema.failures import LimitExceeded
 from trioagent.schema.messages import Usage
 
 
@@ -64,3 +65,8 @@ class Budget:
         if self.cost:
             shares["cost"] = float(bool(tokens)) if cost is None else cost / self.cost
         return shares
+
+    def _refusal(self) -> LimitExceeded | None:
+        spent = [name for name, share in self.used().items() if share >= 1]
+        message = f"The shared budget of {' and '.join(spent)} is spent."
+        return LimitExceeded(message, "budget") if spent else None

@@ -148,6 +148,7 @@ class Requests:
         askers = self._askers
         asker = askers.confirm if isinstance(request, ConfirmRequest) else askers.ask
         self._bus.publish(request)
+        suspend = False
         try:
             with trio.move_on_after(max(self._time_left(asked), 0)) as self._waits[request.id]:
                 if askers.upstream:
@@ -157,15 +158,14 @@ class Requests:
                     await self._call_back(asker, request, asked)
                 # What was suspended stays so, rather than be denied by a run that cannot ask.
                 elif asker == "suspend" or (asked.suspended and not self._bus.can_answer(request)):
-                    if can_suspend:
-                        raise Suspended
-                    self._deny(asked, CANNOT_SUSPEND)
+                    suspend = True
                 else:
                     await self._bus.wait_until_nobody_can_answer(request)
                     self._deny(asked, NOBODY)
         finally:
             del self._waits[request.id]
-        if self._suspending and request.id not in self._signals and self._time_left(asked) > 0:
+        is_open = request.id not in self._signals and self._time_left(asked) > 0
+        if is_open and (suspend or self._suspending):
             if can_suspend:
                 raise Suspended
             self._deny(asked, CANNOT_SUSPEND)

@@ -15,7 +15,7 @@ from trioagent.engine.tracing import Attributes, add_usage
 from trioagent.schema import records
 from trioagent.schema.base import scrubbed, well_formed
 from trioagent.schema.events import Delta, Retrying, StreamChunk, StreamDone, SystemRefreshed
-from trioagent.schema.failures import LimitExceeded, ProviderFailed
+from trioagent.schema.failures import ProviderFailed
 from trioagent.schema.messages import ModelResponse, Part, Text, ToolCall, Usage
 
 MAX_HOOK_RETRIES = 3
@@ -87,9 +87,8 @@ class Rounds:
 
     async def _prepare(self) -> ModelRequest:
         core, state = self._core, self._core.state
-        for name, used in core.services.budget.used().items():
-            if used >= 1:
-                raise AgentError(LimitExceeded(f"The shared budget of {name} is spent.", name))
+        if failure := core.services.budget._refusal():
+            raise AgentError(failure)
         # A turn that is resumed goes on with the prompt that it had.
         if core.prompt_is_stale or (core.prompt is None and not state.open_turn.spend.rounds):
             await self.refresh()

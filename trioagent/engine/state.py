@@ -114,6 +114,11 @@ class State:
         assert self.turn is not None
         return self.turn
 
+    @property
+    def unfinished(self) -> list[str]:
+        """The ids of the open turn and of the queued messages."""
+        return [self.turn.id, *self.inbox] if self.turn else [*self.inbox]
+
     def apply(self, record: records.Record) -> None:
         self.seq = record.seq
         match record:

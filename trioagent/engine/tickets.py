@@ -6,16 +6,27 @@ from typing import Any, Generic, TypeVar
 import trio
 from opentelemetry.context import Context, get_current
 
+from trioagent.engine.agent import Agent
 from trioagent.engine.bus import Subscription
 from trioagent.engine.core import Core
 from trioagent.engine.errors import AgentError
 from trioagent.engine.state import Ending
-from trioagent.schema.events import Event, Reply, StreamChunk, TurnEnd, TurnStart
+from trioagent.schema.events import Event, Reply, Request, StreamChunk, TurnEnd, TurnStart
 from trioagent.schema.messages import Message
 
 OutputT = TypeVar("OutputT")
 
 STREAM_BUFFER = 256
+
+
+def as_reply(
+    agent: Agent[Any, OutputT], turn: str, ending: Ending, requests: list[Request]
+) -> Reply[OutputT]:
+    outcome, text, usage, failure = ending
+    output: Any = None
+    with suppress(ValueError):
+        output = agent._output.parse(text)
+    return Reply(text, output, usage, outcome, requests, turn, failure)
 
 
 class Ticket:
@@ -53,11 +64,7 @@ class Ticket:
     def reply(self) -> Reply[Any]:
         if self.ending is None:
             raise RuntimeError("The turn has not ended yet: read its events through TurnEnd first.")
-        outcome, text, usage, _ = self.ending
-        output = None
-        with suppress(ValueError):
-            output = self._core.agent._output.parse(text)
-        return Reply(text, output, usage, outcome, self._requests, self.id)
+        return as_reply(self._core.agent, self.id, self.ending, self._requests)
 
     def raise_failure(self) -> None:
         if self.ending and self.ending.failure:

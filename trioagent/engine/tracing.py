@@ -1,7 +1,7 @@
 """Spans, through the OpenTelemetry API alone. With no SDK set up they cost almost nothing."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import msgspec
 import trio
@@ -14,13 +14,14 @@ from trioagent.schema.messages import Usage
 
 Attributes = Mapping[str, str | int | bool]
 
+_NO_SPAN = nullcontext(trace.INVALID_SPAN)
+
 
 class Tracer:
     def __init__(self, provider: trace.TracerProvider | None = None, content: bool = False) -> None:
         self._tracer = trace.get_tracer("trioagent", tracer_provider=provider)
         self._content = content
 
-    @contextmanager
     def span(
         self,
         name: str,
@@ -28,32 +29,34 @@ class Tracer:
         *,
         parent: context.Context | None = None,
         kind: SpanKind = SpanKind.INTERNAL,
-    ) -> Iterator[Span]:
+    ) -> AbstractContextManager[Span]:
         """A current span. Errors are recorded by type, as their text may quote content."""
         span = self._tracer.start_span(name, parent, kind, attributes)
-        if span is trace.INVALID_SPAN:
-            yield span
-            return
-        token = context.attach(trace.set_span_in_context(span))
-        try:
-            yield span
-        except trio.Cancelled:
-            span.set_attribute("trioagent.cancelled", True)
-            raise
-        except Suspended:
-            span.set_attribute("trioagent.suspended", True)
-            raise
-        except BaseException as error:
-            mark_failed(span, error.failure if isinstance(error, AgentError) else error)
-            raise
-        finally:
-            context.detach(token)
-            span.end()
+        return _NO_SPAN if span is trace.INVALID_SPAN else _current(span)
 
     def add_content(self, span: Span, name: str, value: object) -> None:
         """Put content on a span, if the host has asked for that."""
         if self._content and span.is_recording():
             span.set_attribute(name, msgspec.json.encode(value).decode())
+
+
+@contextmanager
+def _current(span: Span) -> Iterator[Span]:
+    token = context.attach(trace.set_span_in_context(span))
+    try:
+        yield span
+    except trio.Cancelled:
+        span.set_attribute("trioagent.cancelled", True)
+        raise
+    except Suspended:
+        span.set_attribute("trioagent.suspended", True)
+        raise
+    except BaseException as error:
+        mark_failed(span, error.failure if isinstance(error, AgentError) else error)
+        raise
+    finally:
+        context.detach(token)
+        span.end()
 
 
 def mark_failed(span: Span, cause: Failure | BaseException) -> None:

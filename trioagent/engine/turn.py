@@ -1,7 +1,6 @@
 """The interpreter: ask what comes next, do it, and however that ends, leave the log valid."""
 
-import math
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import trio
 from opentelemetry.context import Context
@@ -78,7 +77,7 @@ class Turn:
         seconds = self._core.agent.limits.seconds
         if not self._scope.cancel_called:  # or this is a queued message, being withdrawn
             self._core.turn_began = trio.current_time()
-        with trio.move_on_after(seconds or math.inf):
+        with trio.move_on_after(seconds) if seconds else nullcontext():
             await self._begin()
             return await self._interpret()
         message = f"The turn ran past its limit of {seconds:g} s."

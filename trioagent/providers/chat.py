@@ -44,10 +44,10 @@ _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_sig
 
 class Quirks(NamedTuple):
     model: Model
-    host: str
+    domain: str  # the last two labels of the server's name
 
     def at(self, *domains: str) -> bool:
-        return f".{self.host}".endswith(tuple(f".{each}" for each in domains))
+        return self.domain in domains
 
     @property
     def openai(self) -> bool:
@@ -72,7 +72,7 @@ class Chat:
         return {"authorization": f"Bearer {key}"} if key else {}
 
     def encode(self, request: ModelRequest, host: str) -> WireRequest:
-        model, quirks = request.model, Quirks(request.model, host)
+        model, quirks = request.model, Quirks(request.model, ".".join(host.split(".")[-2:]))
         system = [{"role": "system", "content": request.system}] if request.system else []
         tools = encode_tools(request, _tool)
         body = {

@@ -14,7 +14,7 @@ from trioagent.engine.model import Model, ModelRequest
 from trioagent.engine.services import OnDelta
 from trioagent.providers.errors import MAX_MESSAGE, refusal, wire_error
 from trioagent.providers.reading import ResponseReader
-from trioagent.providers.transport import Transport
+from trioagent.providers.transport import Body, Transport
 from trioagent.providers.vendors import Vendor
 from trioagent.schema.failures import ProviderFailed
 from trioagent.schema.messages import ModelResponse
@@ -25,7 +25,7 @@ _MAX_ENDPOINTS = 256
 
 class _Endpoint(NamedTuple):
     base: httpx.URL
-    headers: httpx.Headers
+    headers: list[tuple[bytes, bytes]]
     secrets: list[str]
     urls: dict[str, httpx.URL]
 
@@ -53,12 +53,15 @@ class HTTPProvider:
     ) -> ModelResponse:
         endpoint = self._endpoint(request.model)
         status = None
+
+        async def read(response: httpx.Response, body: AsyncIterator[bytes]) -> ModelResponse:
+            nonlocal status
+            if (status := response.status_code) != 200:
+                raise refusal(await _start_of(body), status, response.headers)
+            return await self._read(request, body, on_delta)
+
         try:
-            async with self._transport.send(self._build(request, endpoint)) as (response, body):
-                status = response.status_code
-                if status != 200:
-                    raise refusal(await _start_of(body), status, response.headers)
-                return await self._read(request, body, on_delta)
+            return await self._transport.exchange(self._build(request, endpoint), read)
         except httpx.RequestError as error:
             message = f"{endpoint.base.netloc.decode()}: {_explain(error, request.model)}"
             untrusted = "CERTIFICATE_VERIFY_FAILED" in message  # trying again will not mend that
@@ -79,8 +82,8 @@ class HTTPProvider:
         return httpx.Request(
             "POST",
             endpoint.url(path),
-            headers=endpoint.headers,
-            content=body,
+            headers=[*endpoint.headers, (b"content-length", b"%d" % len(body))],
+            stream=Body(body),
             extensions={"timeout": timeout},
         )
 
@@ -129,7 +132,8 @@ def _resolve(vendor: Vendor, model: Model) -> _Endpoint:
             "or give the model an api_key or a base_url."
         )
 
-    headers = {"content-type": "application/json", "user-agent": "trioagent"}
+    headers = {"host": base.netloc.decode(), "content-type": "application/json"}
+    headers["user-agent"] = "trioagent"
     headers |= vendor.dialect.headers(key)
     if base.userinfo:
         login = base64.b64encode(f"{base.username}:{base.password}".encode()).decode()
@@ -146,7 +150,7 @@ def _resolve(vendor: Vendor, model: Model) -> _Endpoint:
     secrets += headers.get("authorization", "").split()[-1:]
     return _Endpoint(
         base.copy_with(userinfo=b""),
-        httpx.Headers(headers, encoding="utf-8"),
+        [(name.encode(), value.encode()) for name, value in headers.items()],
         [each for each in secrets if each and len(each) >= 6],
         {},
     )

@@ -9,6 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from trioagent.engine.errors import AgentError, carried_failure, describe
+from trioagent.engine.limits import Budget
 from trioagent.engine.model import Model, ModelRequest, as_model
 from trioagent.engine.services import OnDelta, Provider
 from trioagent.engine.tracing import Attributes, Tracer
@@ -28,6 +29,7 @@ class Router:
         self,
         transport: Transport,
         tracer: Tracer,
+        budget: Budget,
         own: Mapping[str, Provider],
         default: Provider | None,
     ) -> None:
@@ -35,6 +37,7 @@ class Router:
         self._providers = {p: HTTPProvider(vendor, transport) for p, vendor in vendors} | dict(own)
         self._default = default
         self._tracer = tracer
+        self._budget = budget
         self._pacers: dict[object, Pacer] = {}
 
     def check(self, model: Model, *, needs_cost: bool = False) -> None:
@@ -79,6 +82,8 @@ class Router:
         model = request.model
         attributes: Attributes = {"gen_ai.request.model": model.name, "trioagent.retry": retry}
         async with self._pacer(model):
+            if spent := self._budget._refusal():  # by others, while this call waited
+                raise AgentError(spent)
             with self._tracer.span("provider_attempt", attributes):
                 try:
                     response = await self._provider(model).complete(request, on_delta)

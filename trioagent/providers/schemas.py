@@ -27,20 +27,15 @@ class Unusable(ValueError):
 
 def encode_tools(request: ModelRequest, encode: Callable[[ToolSpec], object]) -> list[msgspec.Raw]:
     """The tools in a service's form, encoded once. An `Unusable` one is logged and left out."""
-    key = request.model, "tools"
-    encoded: list[msgspec.Raw]
-    specs, encoded = request.memo.get(key, (None, []))
-    if specs != request.tools:
-        encoded = []
-        for spec in request.tools:
+    for spec in request.tools:
+        if encode not in spec._encodings:
             try:
-                encoded.append(msgspec.Raw(msgspec.json.encode(encode(spec))))
+                spec._encodings[encode] = msgspec.Raw(msgspec.json.encode(encode(spec)))
             except Unusable as why:
-                logger.warning(
-                    "%s cannot be given the tool %s: %s", request.model.id, spec.name, why
-                )
-        request.memo[key] = list(request.tools), encoded
-    return encoded
+                spec._encodings[encode] = None
+                message = "%s cannot be given the tool %s: %s"
+                logger.warning(message, request.model.id, spec.name, why)
+    return [raw for spec in request.tools if (raw := spec._encodings[encode])]
 
 
 def rewritten(schema: Any, change: Callable[[Schema], Schema]) -> Any:

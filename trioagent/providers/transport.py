@@ -7,13 +7,17 @@ flight. So each request borrows a pool of its own from a free list, and all shar
 import os
 import ssl
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import Self
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from types import AsyncGeneratorType
+from typing import Self, TypeVar, cast
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx
 import trio
+
+T = TypeVar("T")
+Read = Callable[[httpx.Response, AsyncIterator[bytes]], Awaitable[T]]
 
 CLOSE_TIMEOUT = 2.0
 KEEP_ALIVE = 60.0
@@ -22,7 +26,7 @@ _LIMITS = httpx.Limits(keepalive_expiry=KEEP_ALIVE)
 _DROPPED = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
 
 
-class _Body(httpx.AsyncByteStream):
+class Body(httpx.AsyncByteStream):
     """httpx's own is a generator, which a cancelled send would leave to the collector."""
 
     def __init__(self, data: bytes) -> None:
@@ -46,14 +50,10 @@ class Transport:
         self._ssl: dict[bool, ssl.SSLContext] = {}
         self._closed = False
 
-    @asynccontextmanager
-    async def send(
-        self, request: httpx.Request
-    ) -> AsyncIterator[tuple[httpx.Response, AsyncIterator[bytes]]]:
-        """Give the response and its body. A body that is not read to its end is cut off at once."""
+    async def exchange(self, request: httpx.Request, read: Read[T]) -> T:
+        """Send a request whose stream is a `Body`, and `read` the response, or the start of it."""
         if self._closed:
             raise RuntimeError("These services are closed: keep runs inside open_services().")
-        request.stream = _Body(request.content)
         free = self._free[request.url.scheme, request.url.netloc]
         while free and free[0][0] < trio.current_time() - KEEP_ALIVE:
             await _close(free.popleft()[1])
@@ -67,12 +67,17 @@ class Transport:
                 if not kept_alive:
                     raise
                 response = await pool.handle_async_request(request)  # on a new connection
-            body = response.aiter_bytes()
+            # Each of httpx's decoding layers costs something for every chunk, needed or not.
+            raw = cast(httpx.AsyncByteStream, response.stream)
+            body = response.aiter_bytes() if "content-encoding" in response.headers else aiter(raw)
             try:
-                yield response, body
-                reusable = response.is_closed and not self._closed
+                result = await read(response, body)
+                if _is_finished(body):
+                    await response.aclose()
+                    reusable = not self._closed
+                return result
             finally:
-                await _unwind(body, response)
+                await _unwind(body)
         finally:
             if reusable:
                 free.append((trio.current_time(), pool))
@@ -114,11 +119,14 @@ def _trusting_context() -> ssl.SSLContext:
         ) from error
 
 
-async def _unwind(body: AsyncIterator[bytes], response: httpx.Response) -> None:
+def _is_finished(body: AsyncIterator[bytes]) -> bool:
+    return cast("AsyncGeneratorType[bytes, None]", body).ag_frame is None
+
+
+async def _unwind(body: AsyncIterator[bytes]) -> None:
     """Finish httpx's nested generators now; left to the collector, they close in system tasks."""
-    if not response.is_closed:
-        with trio.CancelScope() as scope, suppress(Exception):
-            scope.shield = True
+    if not _is_finished(body):
+        with trio.CancelScope(shield=True) as scope, suppress(Exception):
             scope.cancel()
             async for _ in body:
                 pass
@@ -127,12 +135,3 @@ async def _unwind(body: AsyncIterator[bytes], response: httpx.Response) -> None:
 async def _close(pool: httpx.AsyncHTTPTransport) -> None:
     with trio.move_on_after(CLOSE_TIMEOUT, shield=True):
         await pool.aclose()
-
-
-@asynccontextmanager
-async def open_transport() -> AsyncIterator[Transport]:
-    transport = Transport()
-    try:
-        yield transport
-    finally:
-        await transport.aclose()

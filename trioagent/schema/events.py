@@ -204,7 +204,8 @@ class Reply(Struct, Generic[OutputT], frozen=True):
 
     `text` is the model's last answer, and `output` is that answer as the agent's output type.
     A typed `output` is certain only when the outcome is `completed`; otherwise it may be None.
-    `requests` are those that a suspended turn waits for.
+    `requests` are those that a suspended turn waits for, and `failure` is why a turn was
+    interrupted or failed.
     """
 
     text: str
@@ -213,3 +214,4 @@ class Reply(Struct, Generic[OutputT], frozen=True):
     outcome: Outcome
     requests: list[Request] = []
     turn: str = ""
+    failure: Failure | None = None

@@ -1,5 +1,6 @@
 """What a conversation is made of, in a form that belongs to no provider."""
 
+from functools import cached_property
 from typing import Any, Generic, Literal, Self
 
 import msgspec
@@ -12,6 +13,8 @@ Finish = Literal[
     "stop", "tool_calls", "length", "content_filter", "refusal", "other", "interrupted"
 ]
 Outcome = Literal["completed", "limit", "suspended", "interrupted", "failed"]
+
+_decode_arguments = msgspec.json.Decoder[dict[str, Any] | None](dict[str, Any] | None).decode
 
 
 class Attachment(Tagged, frozen=True, omit_defaults=True):
@@ -108,7 +111,7 @@ class ToolCall(Tagged, frozen=True, omit_defaults=True):
     def parse(cls, name: str, text: str, id: str = "", echo: dict[str, Any] | None = None) -> Self:
         """Build a call from the model's JSON text, however broken."""
         try:
-            arguments = msgspec.json.decode(text.strip() or "{}", type=dict[str, Any] | None)
+            arguments = _decode_arguments(text.strip() or "{}")
         except (ValueError, RecursionError) as problem:
             error = f"The arguments are not a JSON object, or were cut off ({problem})."
             return cls(name, {}, id, error, echo)
@@ -160,9 +163,14 @@ class ToolResult(Tagged, frozen=True, omit_defaults=True):
 HistoryItem = Message[Content] | ModelResponse | ToolResult
 
 
-class ToolSpec(Struct, frozen=True):
+class ToolSpec(Struct, frozen=True, dict=True):
     """A tool as the model sees it. `parameters` is a JSON Schema."""
 
     name: str
     description: str
     parameters: dict[str, Any]
+
+    @cached_property
+    def _encodings(self) -> dict[object, msgspec.Raw | None]:
+        """Its form in each wire dialect, which all runs can share."""
+        return {}

@@ -5,6 +5,7 @@ httpx logs, and errors are made afresh, with no cause attached.
 """
 
 import re
+from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -14,7 +15,7 @@ import trio
 
 from trioagent.engine.errors import describe
 from trioagent.gateways.telegram.updates import File
-from trioagent.providers.transport import Transport
+from trioagent.providers.transport import Body, Transport
 
 T = TypeVar("T")
 
@@ -86,16 +87,11 @@ class BotApi:
 
     async def _fetch(self, verb: str, path: str, json: object = None) -> tuple[int, bytes]:
         problem = f"no answer came in {CALL_TIMEOUT:g} s"
-        body = bytearray()
         try:
             with trio.move_on_after(CALL_TIMEOUT):
                 request = httpx.Request(verb, f"{self._url}/{path}", json=json)
-                async with self._transport.send(request) as (response, chunks):
-                    async for chunk in chunks:
-                        body += chunk
-                        if len(body) > MAX_FILE_BYTES:
-                            raise _too_big()
-                return response.status_code, bytes(body)
+                request.stream = Body(request.content)
+                return await self._transport.exchange(request, _whole)
         except ApiError:
             raise
         except Exception as error:
@@ -104,6 +100,15 @@ class BotApi:
 
     def _hidden(self, text: str) -> str:
         return text.replace(self._token.partition(":")[2], "[token]")
+
+
+async def _whole(response: httpx.Response, chunks: AsyncIterator[bytes]) -> tuple[int, bytes]:
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > MAX_FILE_BYTES:
+            raise _too_big()
+    return response.status_code, bytes(body)
 
 
 def _too_big() -> ApiError:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import aclosing
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from trioagent.gateways.telegram.api import ApiError, BotApi
 from trioagent.gateways.telegram.conversation import NOT_OPEN, Bot, Conversation
 from trioagent.gateways.telegram.outbox import Outbox
 from trioagent.gateways.telegram.updates import ChatMessage, Press, Update, User
-from trioagent.providers.transport import open_transport
+from trioagent.providers.transport import Transport
 from trioagent.schema.failures import TurnInterrupted
 
 logger = logging.getLogger("trioagent")
@@ -39,7 +40,7 @@ async def serve_telegram(
     allowed = frozenset(allow_users)
     if not all(type(each) is int for each in allowed):
         raise ValueError("allow_users takes Telegram's numeric user ids, not names or strings.")
-    async with open_transport() as transport:
+    async with aclosing(Transport()) as transport:
         api = BotApi(transport, api_url, token)
         me = await _identify(api)
         if not allowed:
