@@ -79,11 +79,11 @@ async def open_services(
             store=InMemoryStore() if store is None else store,
             memory=InMemoryMemory() if memory is None else memory,
             io=LocalIO() if io is None else io,
-            equip=equip,
+            _equip=equip,
             budget=budget,
             ids=ids,
             now=now,
-            tracer=tracer,
+            _tracer=tracer,
         )
         if record is not None:
             from trioagent.transcripts.recording import recorded  # few programs need it

@@ -26,7 +26,7 @@ class Refused(Exception):
 
 def bind(tool: Tool[Any], arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
-        return tool.signature.bind(arguments)
+        return tool._signature.bind(arguments)
     except Exception as error:  # a parameter's own type may raise anything while it is built
         problem = str(error) if isinstance(error, ValueError) else describe(error)
         message = f"The call was not run, as its arguments are invalid: {problem}"
@@ -76,7 +76,7 @@ async def _judge(
                 case other:
                     raise method.failed(f"{other!r} is not Allow, Deny, Ask, Rewrite or None")
         if reason is None and not allowed and tool.confirm:
-            reason = await tool.reason_to_confirm(context, bind(tool, arguments)[1])
+            reason = await tool._reason_to_confirm(context, bind(tool, arguments)[1])
     except Refused:
         raise
     except AgentError as error:

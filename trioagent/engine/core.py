@@ -68,8 +68,8 @@ class Core:
         self.open_child = open_child
         self.session = options.session
         self.user = state.created.user if state.created else options.user
-        self.tracer = services.tracer
-        extra_tools, extra_hooks = services.equip(agent)
+        self.tracer = services._tracer
+        extra_tools, extra_hooks = services._equip(agent)
         self.hooks: Hooks = Hooks([*agent.hooks, *extra_hooks])
         if options.parent:  # a child may not do what its parent may not
             mine, inherited = self.hooks["before_tool"], options.parent.core.hooks["before_tool"]

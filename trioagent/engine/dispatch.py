@@ -120,7 +120,7 @@ class Dispatcher:
             "gen_ai.tool.name": call.name,
             "gen_ai.tool.call.id": call.id,
             "gen_ai.tool.type": "function",
-            "trioagent.tool.kind": "unknown" if not tool else "async" if tool.is_async else "sync",
+            "trioagent.tool.kind": "unknown" if not tool else "async" if tool._is_async else "sync",
         }
         try:
             with core.tracer.span(f"execute_tool {call.name}", attributes) as span:
@@ -163,8 +163,8 @@ class Dispatcher:
         await trio.lowlevel.checkpoint()
         await trio.lowlevel.checkpoint()
         self._announce_start(call, arguments)
-        if tool.signature.context_name:
-            keywords[tool.signature.context_name] = context
+        if tool._signature.context_name:
+            keywords[tool._signature.context_name] = context
         return await self._execute(tool, context, replace(call, arguments=arguments), keywords)
 
     async def _execute(
@@ -174,11 +174,11 @@ class Dispatcher:
             self._not_entered.discard(call.id)
             return tool.function(**keywords)
 
-        run = enter if tool.is_async else partial(trio.to_thread.run_sync, enter)
+        run = enter if tool._is_async else partial(trio.to_thread.run_sync, enter)
         failure: Failure | None = None
         with trio.move_on_after(tool.timeout) if tool.timeout else nullcontext():
             try:
-                value = await self._core.services.call_tool(context, call, run)
+                value = await self._core.services._call_tool(context, call, run)
             except* Exception as group:
                 logger.info("The tool %s failed", tool.name, exc_info=True)
                 failure = carried_failure(group) or ToolFailed(describe(group), tool.name)

@@ -71,7 +71,7 @@ class MemoryStore(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Services:
-    """Everything live that runs need, and can share."""
+    """Everything live that runs need, and can share. Made by `open_services`."""
 
     providers: Providers
     store: Store
@@ -79,7 +79,7 @@ class Services:
     io: IO
     ids: Callable[[], str]  # names a new session
     now: Callable[[], datetime]  # dates a record; waits and deadlines use Trio's clock
-    tracer: Tracer
-    equip: Equip
     budget: Budget = field(default_factory=Budget)
-    call_tool: CallTool = lambda context, call, run: run()  # replays and sweeps step in here
+    _tracer: Tracer
+    _equip: Equip
+    _call_tool: CallTool = lambda context, call, run: run()  # replays and sweeps step in here

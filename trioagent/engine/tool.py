@@ -49,30 +49,30 @@ class Tool(Generic[DepsT_contra]):
                 f"{self.name!r} cannot name a tool. Give @tool(name=...) up to 64 ASCII letters, "
                 "digits, '_' and '-', starting with a letter"
             )
-        self.signature = Signature(function, self.name, options.get("schema"))
-        description = well_formed(options.get("description", self.signature.description))
-        self.spec = ToolSpec(self.name, description, scrubbed(self.signature.schema))
+        self._signature = Signature(function, self.name, options.get("schema"))
+        description = well_formed(options.get("description", self._signature.description))
+        self.spec = ToolSpec(self.name, description, scrubbed(self._signature.schema))
         self.read_only = options.get("read_only", False)
         self.parallel = options.get("parallel", self.read_only)
         self.idempotent = options.get("idempotent", self.read_only)
         self.resumable = options.get("resumable", False)
         self.timeout = options.get("timeout")
         self.confirm = options.get("confirm")
-        self.is_async = _is(inspect.iscoroutinefunction, function)
+        self._is_async = _is(inspect.iscoroutinefunction, function)
         self._confirm_names = self._read_confirm()
         self._check_runnable()
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
-    async def reason_to_confirm(
+    async def _reason_to_confirm(
         self, context: ToolContext[DepsT_contra], keywords: dict[str, Any]
     ) -> str | None:
         """Why this call needs approval, if it does."""
         if self.confirm is None:
             return None
-        if self.signature.context_name:
-            keywords = keywords | {self.signature.context_name: context}
+        if self._signature.context_name:
+            keywords = keywords | {self._signature.context_name: context}
         if self._confirm_names is not None:
             keywords = {name: keywords[name] for name in self._confirm_names if name in keywords}
         reason = self.confirm(**keywords)
@@ -93,10 +93,10 @@ class Tool(Generic[DepsT_contra]):
         parameters = inspect.signature(self.confirm).parameters.values()
         for each in parameters:
             needed = each.default is each.empty and each.kind is not each.VAR_KEYWORD
-            if needed and each.name not in self.signature.names:
+            if needed and each.name not in self._signature.names:
                 raise TypeError(
                     f"{self.name}: confirm= takes `{each}`, which is not a parameter of the tool. "
-                    f"It may take any of: {', '.join(sorted(self.signature.names))}"
+                    f"It may take any of: {', '.join(sorted(self._signature.names))}"
                 )
         if any(each.kind is each.VAR_KEYWORD for each in parameters):
             return None
@@ -109,7 +109,7 @@ class Tool(Generic[DepsT_contra]):
                 f"{self.name} cannot be a tool: it is a generator. "
                 "Return one result, and report progress with ctx.progress()."
             )
-        if self.timeout is not None and not self.is_async:
+        if self.timeout is not None and not self._is_async:
             raise TypeError(
                 f"{self.name} cannot have a timeout: a sync tool runs in a thread, which cannot "
                 "be cancelled. Make it async, or remove timeout=."

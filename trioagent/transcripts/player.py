@@ -60,7 +60,7 @@ class Player:
     @asynccontextmanager
     async def playing(self, services: Services) -> AsyncIterator[Services]:
         try:
-            yield dataclasses.replace(services, providers=self, call_tool=self._call_tool)
+            yield dataclasses.replace(services, providers=self, _call_tool=self._call_tool)
         except Exception:
             if self._mismatch is None:
                 raise

@@ -68,10 +68,10 @@ async def replay(
         store=InMemoryStore(),
         memory=memory or InMemoryMemory(),
         io=io or LocalIO(),
-        equip=equip if agent else lambda agent: ([], []),
+        _equip=equip if agent else lambda agent: ([], []),
         ids=lambda: f"session_{next(numbers)}",
         now=lambda: datetime.now(UTC),
-        tracer=Tracer(),
+        _tracer=Tracer(),
     )
     options = Options(
         session=first.session or "replay",

@@ -80,7 +80,7 @@ class Host:
     async def play(self) -> None:
         trial, world = self._trial, self._world
         async with fake_services(provider=world, store=world) as fake:
-            services = dataclasses.replace(fake, call_tool=world.call_tool)
+            services = dataclasses.replace(fake, _call_tool=world.call_tool)
             self.task, self.in_first_life = trio.lowlevel.current_task(), True
             with self._scope:
                 await self._live(services, self._turns)

@@ -124,7 +124,7 @@ class World(InMemoryStore):
         if self._scenario._results is not None:
             value = self._recorded(context, call)
         else:
-            value = await (run() if tool.is_async else self._in_thread(run, entered))
+            value = await (run() if tool._is_async else self._in_thread(run, entered))
         entered.returned = True
         return value
 

@@ -1,0 +1,150 @@
+"""Describes everything that trioagent promises to keep: python -m tests.surface rewrites it."""
+
+import dataclasses
+import importlib
+import inspect
+import json
+import re
+import types
+import typing
+from datetime import datetime
+from pathlib import Path
+
+import click
+import msgspec
+
+from trioagent.cli import main
+from trioagent.gateways.websocket import protocol_schema
+
+FOLDER = Path(__file__).with_name("snapshots")
+MODULES = [
+    "trioagent",
+    *(f"trioagent.{each}" for each in ("failures", "records", "cli", "cluster", "gateways")),
+    *(f"trioagent.{each}" for each in ("gateways.telegram", "gateways.websocket", "hooks")),
+    *(f"trioagent.{each}" for each in ("local", "skills", "stores", "testing", "tools")),
+    *(f"trioagent.{each}" for each in ("tools.mcp", "transcripts")),
+]
+# Users are handed these, and never import them.
+HANDED_OUT = [
+    "trioagent.engine.bus.Subscription",
+    "trioagent.engine.services.Providers",
+    "trioagent.engine.tasks.TaskTree",
+    "trioagent.engine.tickets.TurnEvents",
+    "trioagent.schema.messages.ToolSpec",
+]
+# Only trioagent calls these constructors.
+MADE_FOR_YOU = {"Run", "RunContext", "Services", "Tool", "ToolContext", "Seat", "Sessions"}
+MADE_FOR_YOU |= {"Cluster", "TrioPortal", *(each.rpartition(".")[2] for each in HANDED_OUT)}
+UNDERSCORED = ("_erase", "__call__", "__iter__", "__aiter__", "__aenter__", "__add__")
+
+
+def shown(value):
+    """The same on every Python, and wherever in the package the value is defined."""
+    if inspect.isfunction(value) or inspect.isclass(value):
+        return "..." if value.__name__[0] in "_<" else value.__name__
+    return str(value.date()) if isinstance(value, datetime) else repr(value)
+
+
+def signature(function):
+    """Names, kinds and defaults. tests/engine/typing_cases.py guards the types."""
+    found = inspect.signature(function)
+    parameters = []
+    for each in found.parameters.values():
+        default = each.default if each.default is each.empty else Text(shown(each.default))
+        if not each.name.startswith("_"):
+            parameters.append(each.replace(annotation=each.empty, default=default))
+        if each.kind is each.VAR_KEYWORD and typing.get_origin(each.annotation) is typing.Unpack:
+            [keys] = typing.get_args(each.annotation)
+            keys = (typing.get_origin(keys) or keys).__annotations__
+            parameters[-1:] = [inspect.Parameter(k, each.KEYWORD_ONLY, default=...) for k in keys]
+    return str(inspect.Signature(parameters)).replace("=Ellipsis", "=...")
+
+
+class Text(str):
+    __repr__ = str.__str__
+
+
+def describe_function(name, function):
+    return f"{'async ' * inspect.iscoroutinefunction(function)}def {name}{signature(function)}"
+
+
+def describe_class(name, cls):
+    ours = [each for each in cls.__mro__ if each.__module__.startswith("trioagent")]
+    is_data = issubclass(cls, msgspec.Struct | tuple) or dataclasses.is_dataclass(cls)
+    has_init = any("__init__" in vars(each) for each in ours) and not vars(cls).get("_is_protocol")
+    is_callable = (is_data or has_init) and name not in MADE_FOR_YOU
+    yield f"class {name}{signature(cls) if is_callable else ''}"
+    members = {key: value for each in reversed(ours) for key, value in vars(each).items()}
+    fields = set(inspect.signature(cls).parameters) if is_data and is_callable else set()
+    attributes = {key for each in ours for key in vars(each).get("__annotations__", ())}
+    for each in ours if not is_data else ():
+        if inspect.isfunction(init := vars(each).get("__init__")) and has_init:
+            attributes |= set(re.findall(r"self\.(\w+)(?=[^=(\n]* = )", inspect.getsource(init)))
+    for key in sorted({*members, *attributes} - fields):
+        if key in UNDERSCORED or not key.startswith(("_", "test_")):
+            member = getattr(members.get(key), "__func__", members.get(key))
+            is_method = inspect.isfunction(member)
+            yield f"    {describe_function(key, member) if is_method else key}"
+
+
+def describe(name, value):
+    if inspect.ismodule(value) or isinstance(value, click.Command):
+        yield name
+    elif typing.get_origin(value) in (typing.Union, types.UnionType):
+        yield f"{name} = {' | '.join(sorted(each.__name__ for each in typing.get_args(value)))}"
+    elif inspect.isclass(value) and not typing.get_origin(value):
+        yield from describe_class(name, value)
+    elif inspect.isfunction(value):
+        yield describe_function(name, value)
+    elif spec := getattr(value, "spec", None):
+        yield f"tool {name}({', '.join(spec.parameters['properties'])})"
+    else:
+        yield name
+
+
+def names():
+    for module in map(importlib.import_module, MODULES):
+        yield f"\n# {module.__name__}"
+        for name in sorted(module.__all__):
+            yield from describe(name, getattr(module, name))
+    yield "\n# Handed out"
+    for path, _, name in (each.rpartition(".") for each in HANDED_OUT):
+        yield from describe_class(name, getattr(importlib.import_module(path), name))
+
+
+def flags(command=main, path="trioagent"):
+    yield path
+    context = click.Context(command)
+    for each in command.params:
+        traits = ["flag"] * getattr(each, "is_flag", False) + ["required"] * each.required
+        traits += ["repeats"] * (each.multiple or each.nargs < 0)
+        traits += getattr(each.type, "choices", [])
+        if type(each.default) in (str, int, float):
+            traits.append(f"default {each.default}")
+        yield f"    {' '.join(each.opts)}{': ' * bool(traits)}{', '.join(traits)}"
+    for name in command.list_commands(context) if isinstance(command, click.Group) else ():
+        yield from flags(command.get_command(context, name), f"{path} {name}")
+
+
+def protocol():
+    def bare(node):
+        if isinstance(node, dict):
+            is_prose = {key for key in ("title", "description") if type(node.get(key)) is str}
+            return {key: bare(node[key]) for key in sorted(node.keys() - is_prose)}
+        return sorted(map(bare, node), key=json.dumps) if isinstance(node, list) else node
+
+    schema = bare(protocol_schema())
+    for name, definition in [*schema.pop("$defs").items(), *schema.items()]:
+        yield f"{name}: {json.dumps(definition)}"
+
+
+SNAPSHOTS = {"names.txt": names, "flags.txt": flags, "protocol.txt": protocol}
+
+
+def current(file):
+    return "\n".join(SNAPSHOTS[file]()).strip() + "\n"
+
+
+if __name__ == "__main__":
+    for file in SNAPSHOTS:
+        (FOLDER / file).write_text(current(file))
