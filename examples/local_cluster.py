@@ -55,12 +55,12 @@ class Server:
         self.process.wait()
 
     @contextmanager
-    def running(self) -> Iterator["Server"]:
+    def running(self, stop: signal.Signals = signal.SIGINT) -> Iterator["Server"]:
         try:
             self.start()
             yield self
         finally:
-            self.stop()
+            self.stop(stop)
 
 
 @contextmanager
@@ -91,22 +91,37 @@ def temporal() -> Iterator[tuple[Server, str]]:
         command += ["--db-filename", f"{folder}/db", "--log-level", "never"]
         command += ["--sqlite-pragma", "journal_mode=wal", "--sqlite-pragma", "synchronous=normal"]
         probe = [cli, "operator", "namespace", "describe", "-n", "default", "--address", address]
-        with Server(command, probe).running() as server:
+        # Asked to stop, it can wait a minute for polls that nobody is making.
+        with Server(command, probe).running(stop=signal.SIGKILL) as server:
             yield server, address
 
 
+def stop_all(processes: list[subprocess.Popen[bytes]]) -> None:
+    """Let turns finish, unless Ctrl-C comes again."""
+    try:
+        for each in processes:
+            each.terminate()
+        for each in processes:
+            each.wait()
+    finally:
+        for each in processes:
+            each.kill()
+            each.wait()
+
+
 def main(flags: list[str]) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stopping in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stopping, signal.default_int_handler)
     with ExitStack() as stack:
         _, url = stack.enter_context(postgres())
         _, address = stack.enter_context(temporal())
         print(f"--db {url} --temporal {address}", file=sys.stderr)
         worker = ["worker", *(flags or ["--agent", "examples.deploy_bot:bot"])]
-        processes = []
+        processes: list[subprocess.Popen[bytes]] = []
+        stack.callback(stop_all, processes)
         for part in (worker, worker, ["serve", "--port", "0"]):
             command = [sys.executable, "-m", "trioagent", *part, "--db", url, "--temporal", address]
-            processes.append(stack.enter_context(subprocess.Popen(command, start_new_session=True)))
-            stack.callback(processes[-1].terminate)
+            processes.append(subprocess.Popen(command, start_new_session=True))
         while any(each.poll() is None for each in processes[:2]):  # kill one, to see a takeover
             time.sleep(0.2)
         sys.exit("Both workers have stopped.")

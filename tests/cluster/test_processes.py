@@ -1,6 +1,7 @@
 """The commands, as separate processes, while processes and servers fail."""
 
 import json
+import os
 import re
 import signal
 import ssl
@@ -190,7 +191,7 @@ async def test_an_outage_is_refused_by_name_and_loses_nothing_acknowledged(
 
 
 @pytest.mark.parametrize("command", ["worker", "serve"])
-async def test_a_bad_start_is_named(command, url, temporal, server, monkeypatch):
+async def test_a_bad_start_is_named(command, url, temporal, server, monkeypatch, tmp_path):
     async def fails(db, address):
         flags = ("--db", db, "--temporal", address, *model_flags(server))
         code, _, err = await trioagent(command, *flags)
@@ -203,6 +204,11 @@ async def test_a_bad_start_is_named(command, url, temporal, server, monkeypatch)
     assert "--db postgresql://" in await fails("~/x.db", temporal.address)
     monkeypatch.setenv("TEMPORAL_NAMESPACE", "nowhere")
     assert "nowhere" in await fails(url, temporal.address)
+    (tmp_path / "temporal.toml").write_text("[profile.default]\napi_key = hunter2\n")
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "temporal.toml"))
+    said = await fails(url, temporal.address)
+    assert "line 2" in said
+    assert "hunter2" not in said
 
 
 async def test_tls_and_the_api_key_reach_temporal(cluster, temporal, monkeypatch, tmp_path):
@@ -248,16 +254,39 @@ async def test_tls_and_the_api_key_reach_temporal(cluster, temporal, monkeypatch
     assert "11111100" * 40 in bits
 
 
-async def test_the_recipe_starts_a_cluster_that_answers_and_stops_cleanly(server, nursery):
-    server.replies += [says("Hello.")]
-    command = [sys.executable, "-m", "examples.local_cluster", *model_flags(server)]
+async def started_recipe(nursery, *flags):
+    command = [sys.executable, "-m", "examples.local_cluster", *flags]
     start = partial(trio.run_process, command, cwd=ROOT, stderr=subprocess.PIPE, check=False)
     process, said = await nursery.start(start), ""
     while said.count("Working on") < 2 or "Token: " not in said:
         said += (data := await process.stderr.receive_some()).decode()
         assert data, said
-    process.port, token = re.search(r":(\d+)/#token=(\S+)", said).groups()
-    async with connected(process, "s", token) as client:
+    process.port, process.token = re.search(r":(\d+)/#token=(\S+)", said).groups()
+    return process
+
+
+async def test_the_recipe_leaves_no_process_after_a_hangup_and_ctrl_c(cluster, monkeypatch):
+    monkeypatch.setenv("EFFECTS", str(cluster.folder / "effects"))
+    agent = ("--agent", "tests.cluster.agents:bot", *model_flags(cluster.model))
+    process = await started_recipe(cluster.nursery, *agent)
+    async with connected(process, "s", process.token) as client:
+        await client.say("send", text=charge("a", 600))
+        [(_, _, worker)] = await eventually(cluster.effects)
+    process.send_signal(signal.SIGHUP)
+    said = b""
+    while said.count(b"Letting turns finish") < 2:
+        with trio.fail_after(20):
+            said += await process.stderr.receive_some()
+    process.terminate()  # stands for Ctrl-C, which a background job ignores
+    assert await process.wait() == 0
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(worker), 0)
+
+
+async def test_the_recipe_starts_a_cluster_that_answers_and_stops_cleanly(server, nursery):
+    server.replies += [says("Hello.")]
+    process = await started_recipe(nursery, *model_flags(server))
+    async with connected(process, "s", process.token) as client:
         await client.say("send", text="hi")
         await client.until("turn_end")
     process.terminate()

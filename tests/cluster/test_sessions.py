@@ -1,6 +1,6 @@
 """Seats, with workers and gateways in this process, but real servers between them."""
 
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import pytest
@@ -8,48 +8,13 @@ import trio
 
 import trioagent as ta
 from tests.support.runs import echo, hang, make_deploy, names, only, texts, until
-from trioagent import Agent, AgentError, Message, open_run, open_services, records, tool
-from trioagent.cluster import open_cluster
+from trioagent import Agent, AgentError, Message, open_run, records, tool
 from trioagent.engine.state import State
 from trioagent.gateways import open_sessions
-from trioagent.stores import PostgresStore
 from trioagent.testing import ScriptedProvider, call, fake_services
 from trioagent.tools import ask_user, spawn
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(90)]
-
-
-@pytest.fixture
-def joined(url, temporal, queue):
-    @asynccontextmanager
-    async def joined(script=(), delay=0):
-        store, provider = PostgresStore(url), ScriptedProvider(script, delay=delay)
-        async with (
-            open_services(store=store, provider=provider) as services,
-            open_cluster(temporal.address, services, task_queue=queue, heartbeat_timeout=2) as it,
-        ):
-            it.store, it.provider, it.services = store, provider, services
-            yield it
-
-    return joined
-
-
-@pytest.fixture
-def seated(joined):
-    """A seat at the session "s", with a worker behind it."""
-
-    @asynccontextmanager
-    async def seated(script, delay=0, **options):
-        async with (
-            joined(script, delay) as cluster,
-            cluster.open_worker(Agent("m", **options), grace=0),
-            cluster.open_sessions(Agent("m")) as sessions,
-            sessions.attach("s", "ann") as seat,
-        ):
-            seat.cluster, seat.sessions = cluster, sessions
-            yield seat
-
-    return seated
 
 
 async def through(events, kind):

@@ -64,7 +64,8 @@ class Delivery:
         elif request := next((each for each in self._run.requests if each.id == letter.id), None):
             answer = msgspec.json.decode(letter.body, type=records.RequestAnswered)
             self._run._respond(type(request), answer)
-        self.applied.append(letter.number)
+        if self._inbox.is_open:  # or a fatal failure has ended the run, and it waits for the next
+            self.applied.append(letter.number)
 
     async def _is_in_the_log(self, letter: Letter) -> bool:
         """A failed turn runs again if its id is sent again, but not if one letter is read again."""
@@ -96,7 +97,9 @@ class Delivery:
         turn = self._state.turn
         if turn is None or not turn.suspended:
             return True
-        unanswered = {turn.requests[each.id].opened.call for each in self._run.requests}
+        now = self._run._core.services.now()
+        asked = (turn.requests[each.id].opened for each in self._run.requests)
+        unanswered = {each.call for each in asked if each.expires is None or each.expires > now}
         return any(call.suspended and id not in unanswered for id, call in turn.batch.items())
 
     async def _send(self, letter: Letter) -> None:

@@ -14,7 +14,7 @@ from trioagent.cluster.temporal import Temporal
 from trioagent.engine.agent import Agent
 from trioagent.engine.bus import Bus
 from trioagent.engine.errors import AgentError, open_plain_nursery
-from trioagent.engine.intake import as_message
+from trioagent.engine.intake import as_message, check_id
 from trioagent.engine.services import Services
 from trioagent.engine.state import State
 from trioagent.gateways.hosting import Admit, Hosted, not_yours
@@ -23,6 +23,8 @@ from trioagent.schema.failures import PermissionDenied
 from trioagent.schema.records import RequestAnswered, SessionCreated
 
 logger = logging.getLogger("trioagent")
+
+REMINDER_INTERVAL = 10.0
 
 
 class Mirror(Hosted):
@@ -47,6 +49,8 @@ class Mirror(Hosted):
 
     @asynccontextmanager
     async def open(self, user: str | None, admit: Admit) -> AsyncIterator[None]:
+        if user is not None:
+            check_id("user", user)
         self.owner = await self._relay.owner(self.session, user)
         admit(self.owner)
         self.bus = Bus()
@@ -56,8 +60,7 @@ class Mirror(Hosted):
                 self._load(await self._relay.news(self.session, None, 0))
                 async with open_plain_nursery() as nursery:
                     nursery.start_soon(self._follow, bell)
-                    if self.round.busy or self._letters:
-                        nursery.start_soon(self._remind)
+                    nursery.start_soon(self._keep_reminding)
                     yield
                     nursery.cancel_scope.cancel()
         finally:
@@ -90,6 +93,9 @@ class Mirror(Hosted):
         state = State(await self._relay.store.records(self.session))
         mailed = [each.id for each in letters if each.is_message and each.id not in state.endings]
         unfinished = [*([state.turn.id] if state.turn else []), *state.inbox, *mailed]
+        if state.turn and not state.turn.suspended:  # steering belongs to the running turn
+            steering = {*state.steering, *(each.id for each in letters if each.kind == "steer")}
+            unfinished[1:] = [each for each in unfinished[1:] if each not in steering]
         target = next((each for each in unfinished if turn in (None, each)), None)
         return target is not None and await self._post("interrupt", target)
 
@@ -115,12 +121,22 @@ class Mirror(Hosted):
                     raise
         return True
 
-    async def _remind(self) -> None:
-        """Work that no workflow knows of, such as a turn begun outside the cluster, starts now."""
-        try:
-            await self._temporal.signal(self.session, None)
-        except AgentError as error:
-            logger.warning("Session %s may not be resumed: %s", self.session, error)
+    async def _keep_reminding(self) -> None:
+        """Tell the workflow, once, of work that it may not know of.
+
+        That is a letter whose gateway died before it signalled, or a turn from outside the cluster.
+        """
+        told, has_a_worker = None, False
+        while True:
+            work = self.state.seq, self._letters
+            if (self.round.busy or self._letters) and work != told and not has_a_worker:
+                try:
+                    await self._temporal.signal(self.session, None)
+                    told = work
+                except AgentError as error:
+                    logger.warning("Session %s may not be resumed yet: %s", self.session, error)
+            await trio.sleep(REMINDER_INTERVAL)
+            has_a_worker = self._in_attempt
 
     async def _follow(self, bell: Bell) -> None:
         while True:
@@ -141,7 +157,7 @@ class Mirror(Hosted):
         self.state = State(news.records[:start])
         seats, self.bus = self.bus, Bus()  # they have seen these events, or will get a snapshot
         self.bus.subscribe(self.round, [])
-        self._apply(News(batches, news.records[start:], news.letters))
+        self._apply(replace(news, batches=batches, records=news.records[start:]))
         self.bus = seats
 
     def _apply(self, news: News) -> bool:
@@ -155,6 +171,8 @@ class Mirror(Hosted):
             for record in islice(records, batch.seq - self.state.seq):
                 self.state.apply(record)
             self._relay_events(batch)
+        if news.seq < self.state.seq or (news.seq > self.state.seq and not self._in_attempt):
+            return False
         self._letters = news.letters
         self._announce()
         return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from trioagent.cluster.temporal import Temporal
 
 MIN_HEARTBEAT_TIMEOUT = 2
+MAX_TASK_QUEUE = 100  # with a session's id, it must fit in a workflow's
 
 
 class Cluster:
@@ -100,6 +102,10 @@ async def open_cluster(
         raise TypeError("A cluster keeps its sessions in a PostgresStore: --db postgresql://...")
     if not MIN_HEARTBEAT_TIMEOUT <= heartbeat_timeout <= 120:
         raise ValueError(f"The heartbeat timeout is from {MIN_HEARTBEAT_TIMEOUT} to 120 seconds.")
+    if not re.fullmatch(r"[^\s/@]+:\d+", address):  # not quoted, as it could hold a password
+        raise ValueError("Temporal's address must be HOST:PORT, such as localhost:7233.")
+    if not (task_queue.strip() and task_queue.isprintable() and len(task_queue) <= MAX_TASK_QUEUE):
+        raise ValueError(f"A task queue's name is 1 to {MAX_TASK_QUEUE} printable characters.")
     relay = Relay(services.store)
     async with open_asyncio() as portal, open_plain_nursery() as nursery:
         temporal = Temporal(portal, address, task_queue, heartbeat_timeout)

@@ -18,7 +18,7 @@ from msgspec import Struct
 from trioagent.engine.errors import AgentError
 from trioagent.schema.events import Event
 from trioagent.schema.records import Record
-from trioagent.stores.postgres.schema import key_of
+from trioagent.stores.postgres.schema import key_of, notify
 from trioagent.stores.postgres.store import PostgresStore, decode_record
 from trioagent.stores.postgres.writing import FENCED, Claim
 
@@ -56,16 +56,13 @@ class Batch(Struct, frozen=True):
     events: list[Event]
 
 
-class News(Struct, frozen=True):
+class News(Struct):
     """What the tables held at one instant. The letters lack their bodies."""
 
     batches: list[Batch]
     records: list[Record]
     letters: list[Letter]
-
-
-def _notify(table: Table) -> str:
-    return f"pg_notify('trioagent', '{table} ' || replace(session::text, '-', ''))"
+    seq: int = 0  # the log's length
 
 
 _OURS = "session = %(session)s"
@@ -79,7 +76,7 @@ _POST = f"""
         )
         ON CONFLICT DO NOTHING RETURNING session, number
     )
-    SELECT number FROM posted WHERE {_notify("mail")} IS NOT NULL
+    SELECT number FROM posted WHERE {notify("mail")} IS NOT NULL
     UNION ALL SELECT number FROM trioagent_mail WHERE token = %(token)s"""
 _OWNER = f"""
     SELECT "user" FROM (
@@ -87,7 +84,7 @@ _OWNER = f"""
         UNION ALL SELECT "user", number FROM trioagent_mail WHERE {_OURS}
     ) AS either ORDER BY number LIMIT 1"""
 _RECALL = f"""
-    DELETE FROM trioagent_mail WHERE {_OURS} AND number = %(number)s RETURNING {_notify("mail")}"""
+    DELETE FROM trioagent_mail WHERE {_OURS} AND number = %(number)s RETURNING {notify("mail")}"""
 _LETTERS = f"""
     SELECT number, "user", kind, id, seq, body FROM trioagent_mail
     WHERE {_OURS} AND number <> ALL(%(known)s::bigint[]) ORDER BY number"""
@@ -109,7 +106,7 @@ _PUBLISH = f"""{FENCED},
         SELECT %(session)s, %(token)s, %(part)s, %(seq)s, %(events)s FROM held
         ON CONFLICT DO NOTHING RETURNING session
     )
-    SELECT (SELECT {_notify("feed")} FROM added) FROM held"""
+    SELECT (SELECT {notify("feed")} FROM added) FROM held"""
 _NEWS = f"""
     SELECT 0, number, part, seq, events, NULL FROM trioagent_feed
     WHERE {_OURS} AND number > coalesce(
@@ -118,6 +115,7 @@ _NEWS = f"""
     UNION ALL SELECT 1, seq, NULL, NULL, record, NULL FROM trioagent_records
     WHERE {_OURS} AND seq > %(seq)s
     UNION ALL SELECT 2, number, kind, seq, id, "user" FROM trioagent_mail WHERE {_OURS}
+    UNION ALL SELECT 3, seq, NULL, NULL, NULL, NULL FROM trioagent_sessions WHERE {_OURS}
     ORDER BY 1, 2"""
 
 
@@ -212,8 +210,10 @@ class Relay:
                 news.batches.append(Batch(number, kind, at, _events(text)))
             elif table == 1:
                 news.records.append(decode_record(text))
-            else:
+            elif table == 2:
                 news.letters.append(Letter(number, user, kind, text, at))
+            else:
+                news.seq = number
         return news
 
     async def _query(self, statement: str, session: str, **values: object) -> list[Any]:

@@ -130,7 +130,8 @@ class Temporal:
             with trio.move_on_after(PATIENCE):
                 return await self._portal.run(function)
         except (RuntimeError, OSError, TemporalError) as error:
-            raise self._failed(str(error)) from error
+            # Further lines may quote a configuration file, with its API key.
+            raise self._failed(str(error).partition("\n")[0]) from None
         raise self._failed(f"it did not answer within {PATIENCE:g} s")
 
     def _failed(self, cause: str) -> AgentError:

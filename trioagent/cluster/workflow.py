@@ -42,10 +42,9 @@ class SessionWorkflow:
 
     @workflow.signal
     def post(self, message: int | None) -> None:
-        """Queue a message. None is an answer or an interrupt, which even a suspended turn heeds."""
-        if message is None:
-            self._stirred = True
-        elif message not in self._messages:
+        """Queue a message. None is an answer or an interrupt."""
+        self._stirred = True  # even if suspended: the session may have been deleted since
+        if message is not None and message not in self._messages:
             self._messages.append(message)
 
     @workflow.run

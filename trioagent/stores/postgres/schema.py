@@ -87,6 +87,11 @@ def key_of(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
 
 
+def notify(table: str) -> str:
+    """SQL that tells a cluster to look at a table, for the session of the row at hand."""
+    return f"pg_notify('trioagent', '{table} ' || replace(session::text, '-', ''))"
+
+
 def prepare(db: Connection) -> None:
     """Raises `ValueError` for a database that this version may not use."""
     if (encoding := db.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):

@@ -20,7 +20,7 @@ from trioagent.engine.errors import AgentError
 from trioagent.engine.services import Append
 from trioagent.schema.records import Record, RequestAnswered, RequestOpened
 from trioagent.stores.base import SessionInfo, busy, summarised
-from trioagent.stores.postgres.schema import key_of
+from trioagent.stores.postgres.schema import key_of, notify
 from trioagent.stores.searching import folded, text_of
 
 if TYPE_CHECKING:
@@ -45,7 +45,10 @@ _TAKE = """
             AND (classid::bigint << 32 | objid::bigint) = held.owner
         )
     RETURNING 1"""
-_RELEASE = "DELETE FROM trioagent_claims WHERE session = %(claimed)s AND token = %(claim)s"
+# A cluster's gateways learn this way of what others did to a session, such as delete it.
+_RELEASE = f"""
+    DELETE FROM trioagent_claims WHERE session = %(claimed)s AND token = %(claim)s
+    RETURNING CASE WHEN rank IS NULL THEN {notify("feed")} END"""
 _APPEND = f"""{FENCED},
     summary AS (
         INSERT INTO trioagent_sessions AS old
