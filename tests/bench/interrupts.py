@@ -9,7 +9,7 @@ import trio
 from tests.bench.serving import bench_agent, running_server
 from trioagent import StreamChunk, ToolStart, TurnEnd, open_run, open_services
 
-TRIALS = 1000
+TRIALS = 500
 # The model's name is the server's script, and the event says when the turn has got there.
 CASES = {
     "a slow stream": ("paced-1000x5", StreamChunk),

@@ -69,6 +69,7 @@ class Core:
         self.session = options.session
         self.user = state.created.user if state.created else options.user
         self.tracer = services._tracer
+        self.tracer.look_for_sdk()
         extra_tools, extra_hooks = services._equip(agent)
         self.hooks: Hooks = Hooks([*agent.hooks, *extra_hooks])
         if options.parent:  # a child may not do what its parent may not

@@ -32,10 +32,11 @@ _STOPPED = TurnInterrupted("The run has stopped.")
 
 
 class Inbox:
+    task: trio.lowlevel.Task  # the root of the run's tasks
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self._state = core.state
-        self.task: trio.lowlevel.Task | None = None  # the root of the run's tasks
         self.running: Turn | None = None
         self.ended = trio.Event()
         self._scope = trio.CancelScope()
@@ -71,6 +72,10 @@ class Inbox:
         return self._tickets[self.running.id] if self.running else None
 
     # What the host does.
+
+    def start(self, nursery: trio.Nursery) -> None:
+        nursery.start_soon(self._serve, name=f"run {self._core.session}")
+        [self.task] = nursery.child_tasks
 
     @trio.lowlevel.enable_ki_protection
     async def accept(self, message: Message, *, steer: bool = False) -> tuple[Ticket, bool]:
@@ -203,13 +208,11 @@ class Inbox:
     # What the run's own tasks do.
 
     @trio.lowlevel.enable_ki_protection
-    async def serve(self, task_status: trio.TaskStatus[None]) -> None:
-        self.task = trio.lowlevel.current_task()
+    async def _serve(self) -> None:
         try:
             with self._scope:
                 async with open_plain_nursery() as nursery:
                     nursery.start_soon(self._take_messages, nursery, name="inbox")
-                    task_status.started()
         finally:
             self._closed = self._closed or _STOPPED
             with trio.CancelScope(shield=True):  # the journal's writes have a deadline

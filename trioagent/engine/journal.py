@@ -5,6 +5,8 @@ A fact ("this tool returned that") holds whether or not the store works: `add` t
 once, and it is stored with the next write that succeeds. Neither can be cancelled.
 """
 
+from contextlib import nullcontext
+
 import trio
 from msgspec.structs import replace
 
@@ -15,12 +17,20 @@ from trioagent.schema.failures import StoreFailed
 from trioagent.schema.records import Record
 
 WRITE_TIMEOUT = 30.0
+_AS_IS = nullcontext()
+
+
+def never_waits(append: Append) -> Append:
+    """Marks an append that has no checkpoint, and so needs neither a shield nor a deadline."""
+    vars(append)["never_waits"] = True
+    return append
 
 
 class Journal:
     def __init__(self, state: State, append: Append, services: Services) -> None:
         self._state = state
         self._append = append
+        self._waits = not getattr(append, "never_waits", False)
         self._now = services.now
         self._lock = trio.StrictFIFOLock()
         self._unsaved: list[Record] = []
@@ -67,7 +77,7 @@ class Journal:
     async def _store(self, records: list[Record]) -> None:
         if not self._hung:
             try:
-                with trio.move_on_after(WRITE_TIMEOUT, shield=True):
+                with trio.move_on_after(WRITE_TIMEOUT, shield=True) if self._waits else _AS_IS:
                     return await self._append(records)
             except AgentError:
                 raise

@@ -44,7 +44,7 @@ async def start_run(
         core = Core(agent, services, options, state, append, _start_child)
         inbox = Inbox(core)
         async with open_plain_nursery() as nursery:
-            await nursery.start(inbox.serve, name=f"run {options.session}")
+            inbox.start(nursery)
             yield Run(core, inbox)
             await inbox.drain()
 

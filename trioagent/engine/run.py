@@ -342,7 +342,6 @@ class Run(Generic[DepsT, OutputT]):
 
     def tasks(self) -> TaskTree:
         """The run's live tasks. Print it to see what the run is waiting for."""
-        assert self._inbox.task is not None
         with self._span("tasks"):
             return tree_of(self._inbox.task)
 

@@ -31,7 +31,7 @@ def tree_of(task: trio.lowlevel.Task) -> TaskTree:
     return TaskTree(task.name, [tree_of(each) for each in sorted(children, key=lambda t: t.name)])
 
 
-def is_beneath(ancestor: trio.lowlevel.Task | None) -> bool:
+def is_beneath(ancestor: trio.lowlevel.Task) -> bool:
     """Whether the current task is owned by `ancestor`."""
     task = trio.lowlevel.current_task()
     while task is not ancestor and task.parent_nursery:

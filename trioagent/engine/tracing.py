@@ -21,6 +21,13 @@ class Tracer:
     def __init__(self, provider: trace.TracerProvider | None = None, content: bool = False) -> None:
         self._tracer = trace.get_tracer("trioagent", tracer_provider=provider)
         self._content = content
+        self._is_on = provider is not None
+
+    def look_for_sdk(self) -> None:
+        """Asking the API for each span costs too much, so each run and each turn asks once."""
+        self._is_on = self._is_on or not isinstance(
+            trace.get_tracer_provider(), trace.ProxyTracerProvider
+        )
 
     def span(
         self,
@@ -31,8 +38,9 @@ class Tracer:
         kind: SpanKind = SpanKind.INTERNAL,
     ) -> AbstractContextManager[Span]:
         """A current span. Errors are recorded by type, as their text may quote content."""
-        span = self._tracer.start_span(name, parent, kind, attributes)
-        return _NO_SPAN if span is trace.INVALID_SPAN else _current(span)
+        if not self._is_on:
+            return _NO_SPAN
+        return _current(self._tracer.start_span(name, parent, kind, attributes))
 
     def add_content(self, span: Span, name: str, value: object) -> None:
         """Put content on a span, if the host has asked for that."""

@@ -4,13 +4,13 @@ An httpx pool scans all its connections for every request, which is ruinous with
 flight. So each request borrows a pool of its own from a free list, and all share an SSL context.
 """
 
+import gc
 import os
 import ssl
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
-from types import AsyncGeneratorType
-from typing import Self, TypeVar, cast
+from inspect import isasyncgen
+from typing import Any, Self, TypeVar, cast
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx
@@ -72,12 +72,14 @@ class Transport:
             body = response.aiter_bytes() if "content-encoding" in response.headers else aiter(raw)
             try:
                 result = await read(response, body)
-                if _is_finished(body):
-                    await response.aclose()
-                    reusable = not self._closed
-                return result
             finally:
-                await _unwind(body)
+                if not (finished := cast(Any, body).ag_frame is None):
+                    with trio.move_on_after(CLOSE_TIMEOUT, shield=True):
+                        await _unwind(body)
+            if finished:
+                await response.aclose()
+                reusable = not self._closed
+            return result
         finally:
             if reusable:
                 free.append((trio.current_time(), pool))
@@ -119,17 +121,16 @@ def _trusting_context() -> ssl.SSLContext:
         ) from error
 
 
-def _is_finished(body: AsyncIterator[bytes]) -> bool:
-    return cast("AsyncGeneratorType[bytes, None]", body).ag_frame is None
+async def _unwind(generator: Any) -> None:
+    """Close a body, and the generators that httpx and httpcore nest in it.
 
-
-async def _unwind(body: AsyncIterator[bytes]) -> None:
-    """Finish httpx's nested generators now; left to the collector, they close in system tasks."""
-    if not _is_finished(body):
-        with trio.CancelScope(shield=True) as scope, suppress(Exception):
-            scope.cancel()
-            async for _ in body:
-                pass
+    Left to the collector, they would close in system tasks. Reading on until they notice a
+    cancellation would mean parsing all that they have buffered.
+    """
+    inner = [each for each in gc.get_referents(generator) if isasyncgen(each)]
+    await generator.aclose()
+    for each in inner:
+        await _unwind(each)
 
 
 async def _close(pool: httpx.AsyncHTTPTransport) -> None:

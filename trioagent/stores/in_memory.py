@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from trioagent.engine.journal import never_waits
 from trioagent.engine.services import Append
 from trioagent.engine.state import State
 from trioagent.schema.records import OpenRequest, Record
@@ -22,6 +23,7 @@ class InMemoryStore(SessionStore):
 
     @asynccontextmanager
     async def claim(self, session: str) -> AsyncIterator[Append]:
+        @never_waits
         async def append(records: Sequence[Record]) -> None:
             if self._claims.get(session) is not append:
                 raise busy(session, "is no longer this run's")
