@@ -31,8 +31,19 @@ pytestmark = [
 ]
 
 
-async def browse(drive, script, agent=None, *, delay=0.0, expected_error=None, **context):
-    """Call `drive(page)` in a thread, on the signed-in page. Returns the model's requests."""
+async def browse(drive, script, agent=None, *, delay=0.0, **options):
+    """Returns the model's requests."""
+    provider = ScriptedProvider(script, delay=delay)
+    async with (
+        fake_services(provider=provider) as services,
+        open_sessions(agent or Agent("m"), services) as sessions,
+    ):
+        await browse_sessions(drive, sessions, **options)
+    return provider.requests
+
+
+async def browse_sessions(drive, sessions, expected_error=None, **context):
+    """Call `drive(page)` in a thread, on the signed-in page."""
 
     def in_browser(url):
         errors = []
@@ -47,16 +58,10 @@ async def browse(drive, script, agent=None, *, delay=0.0, expected_error=None, *
             browser.close()
         assert [each for each in errors if not (expected_error and expected_error in each)] == []
 
-    provider = ScriptedProvider(script, delay=delay)
-    async with (
-        fake_services(provider=provider) as services,
-        open_sessions(agent or Agent("m"), services) as sessions,
-        trio.open_nursery() as nursery,
-    ):
+    async with trio.open_nursery() as nursery:
         url = await nursery.start(partial(serve_websocket, sessions, token="t", port=0))
         await trio.to_thread.run_sync(in_browser, url)
         nursery.cancel_scope.cancel()
-    return provider.requests
 
 
 def say(page, text):

@@ -70,6 +70,22 @@ async def test_an_idle_run_closes_and_its_request_is_answered_later_by_whoever_m
     assert only(records.RequestAnswered, await store.records("s"))[0].by == "boss"
 
 
+async def test_may_answer_can_ask_for_a_second_person():
+    deploy, done = make_deploy()
+    options = {"may_answer": lambda user, request, owner: user != owner}
+    async with (
+        serving([call("deploy", env="prod"), "ok"], [deploy], **options) as sessions,
+        sessions.attach("s", "ann") as seat,
+    ):
+        await seat.send("go")
+        request = await until(seat.events, ta.ConfirmRequest)
+        with pytest.raises(AgentError, match="may not answer"):
+            await seat.confirm(request.id, ok=True)
+        async with sessions.attach("s", "bob") as other:
+            assert await other.confirm(request.id, ok=True)
+    assert done == ["prod"]
+
+
 async def test_limits_are_refused_and_an_idle_run_makes_way():
     async with serving(lambda _: "a b", max_sessions=1, max_pending=2) as sessions:
         async with sessions.attach("a", "ann") as seat:

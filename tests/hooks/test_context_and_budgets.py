@@ -155,3 +155,11 @@ async def test_reflection_delays_no_reply_and_its_failure_is_only_logged(
         15 + 10 * works,
         not works,
     )
+
+
+async def test_reflection_counts_the_sessions_turns_across_runs():
+    provider, agent = ScriptedProvider(lambda _: "ok"), Agent("m", hooks=[Reflection(every=2)])
+    async with fake_services(provider=provider) as services:
+        for _ in range(3):
+            await run_once(agent, "go", services, session="s")
+    assert [each.session == "s" for each in provider.requests] == [True, True, False, True]

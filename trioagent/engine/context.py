@@ -88,6 +88,11 @@ class RunContext(Generic[DepsT_co]):
         return turn.id if turn else None
 
     @property
+    def turns(self) -> int:
+        """How many of the session's turns have ended."""
+        return self._core.state.turns_ended
+
+    @property
     def rounds(self) -> int:
         """How many rounds the open turn has had."""
         turn = self._core.state.turn

@@ -7,7 +7,7 @@ by a crash or a suspension, that it holds back until it is resumed or sent a mes
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from itertools import count
 from typing import Any
 
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from trioagent.engine.core import Core
 from trioagent.engine.errors import AgentError, open_plain_nursery
 from trioagent.engine.hooks import Method
+from trioagent.engine.journal import acquire_uncancellably
 from trioagent.engine.state import Ending
 from trioagent.engine.tickets import Ticket
 from trioagent.engine.turn import Turn
@@ -142,7 +143,8 @@ class Inbox:
 
     async def drain(self) -> None:
         """End the run once its turns have, and its after-turn work has had its time."""
-        async with self.at_rest():
+        is_at_rest = self.is_idle and not self._door.locked()
+        async with nullcontext() if is_at_rest else self.at_rest():
             self._closed = self._closed or _STOPPED
             self._scope.deadline = trio.current_time() + AFTER_TURN_GRACE
             self._wake.set()
@@ -167,6 +169,10 @@ class Inbox:
 
     def nudge(self) -> None:
         """Announce what has changed, and have the inbox task look again."""
+        self._announce()
+        self._wake.set()
+
+    def _announce(self) -> None:
         bus = self._core.bus
         if self.pending != self._announced_pending:
             self._announced_pending = self.pending
@@ -179,7 +185,6 @@ class Inbox:
             self._idle.set()
             if not self._closed:
                 bus.publish(Idle())
-        self._wake.set()
 
     def check_open(self) -> None:
         if self._closed:
@@ -196,10 +201,15 @@ class Inbox:
         return [SessionCreated(core.agent.name, core.user, parent.core.session if parent else None)]
 
     def _release(self, message: Message) -> Ticket:
-        ticket = Ticket(self._core, message)
         self._parked = False
         self.nudge()
-        return self._tickets.setdefault(ticket.id, ticket)
+        return self._ticket_for(message)
+
+    def _ticket_for(self, message: Message) -> Ticket:
+        assert message.id is not None
+        if message.id not in self._tickets:
+            self._tickets[message.id] = Ticket(self._core, message)
+        return self._tickets[message.id]
 
     def _oldest(self) -> Message | None:
         state = self._state
@@ -229,9 +239,9 @@ class Inbox:
             await self._cut_doomed()
             if not (self.running or self._parked or self._closed) and (message := self._oldest()):
                 self.running = turn = Turn(self._core, message)
-                self._tickets.setdefault(turn.id, Ticket(self._core, message))
+                self._ticket_for(message)
                 nursery.start_soon(self._run, turn, nursery, name=f"turn {turn.id}")
-                self.nudge()
+                self._announce()
             await wake.wait()
 
     @trio.lowlevel.enable_ki_protection
@@ -293,17 +303,18 @@ class Inbox:
     async def _shut_down(self) -> None:
         core, state = self._core, self._state
         self._resting.cancel()
+        await acquire_uncancellably(self._door)
         try:
-            async with self._door:
-                await core.requests.record_signals()
+            await core.requests.record_signals()
+            await self._cut_doomed()
+            if not self._parked:
+                self._doomed = dict.fromkeys(state.unfinished)
                 await self._cut_doomed()
-                if not self._parked:
-                    self._doomed = dict.fromkeys(state.unfinished)
-                    await self._cut_doomed()
-                await core.journal.write()
+            await core.journal.write()
         except AgentError as error:
             logger.error("Session %s has records that were never stored: %s", core.session, error)
         finally:
+            self._door.release()
             self._settle_the_rest(Ending("interrupted", "", Usage(), _STOPPED))
             core.bus.close()
             self._idle.set()

@@ -105,6 +105,7 @@ class State:
         self.message_ids: set[str] = set()
         self.call_ids: set[str] = set()
         self.request_count = 0
+        self.turns_ended = 0
         self._failed_part_way: set[str] = set()
         for record in log:
             self.apply(record)
@@ -252,6 +253,7 @@ class State:
 
     def _end_turn(self, record: records.TurnEnded) -> None:
         turn, self.turn = self.open_turn, None
+        self.turns_ended += 1
         self.reminders = [each for each in self.reminders if each not in (turn.repair, _SENT_AGAIN)]
         if record.outcome == "failed":
             self._failed_part_way.update([turn.id] if turn.spend.tool_calls else [])

@@ -24,7 +24,7 @@ class Tracer:
         self._is_on = provider is not None
 
     def look_for_sdk(self) -> None:
-        """Asking the API for each span costs too much, so each run and each turn asks once."""
+        """Asking the API for each span costs too much, so it is asked when a run opens."""
         self._is_on = self._is_on or not isinstance(
             trace.get_tracer_provider(), trace.ProxyTracerProvider
         )

@@ -47,7 +47,6 @@ class Turn:
 
     async def run(self, sent_from: Context | None) -> None:
         core = self._core
-        core.tracer.look_for_sdk()
         core.bus.publish(events.TurnStart(self.message, turn=self.id))
         attributes: Attributes = {
             "gen_ai.operation.name": "invoke_agent",

@@ -1,5 +1,6 @@
 """The session handler that all gateways share, and that a host's own transport can use."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -27,7 +28,10 @@ from trioagent.schema.messages import HistoryItem
 from trioagent.schema.records import RequestAnswered
 from trioagent.stores.base import SessionInfo, SessionStore
 
-MayAnswer = Callable[[str | None, Request], bool | None]
+MayAnswer = (
+    Callable[[str | None, Request], bool | None]
+    | Callable[[str | None, Request, str | None], bool | None]
+)
 
 SEAT_BUFFER = 8192
 
@@ -110,8 +114,10 @@ class Seat:
         return isinstance(request, kind) and await self._hosted.respond(request, answer)
 
     def _may_answer(self, request: Request) -> bool:
-        may_answer = self._sessions._may_answer
-        said = may_answer(self._user, request) if may_answer else None
+        may_answer: Callable[..., bool | None] | None = self._sessions._may_answer
+        wants_owner = may_answer and "owner" in inspect.signature(may_answer).parameters
+        owner = {"owner": self._hosted.owner} if wants_owner else {}
+        said = may_answer(self._user, request, **owner) if may_answer else None
         return self._is_owner if said is None else said is True
 
 
@@ -237,7 +243,7 @@ def open_sessions(
     Args:
         deps_for: Given a session's user, returns its deps. Sync or async.
         may_answer: Given a user and a request, returns True or False; or None for the default,
-            which is that only the session's user may.
+            which is that only the session's user may. If it takes `owner`, that is given that user.
         idle_timeout: Seconds after which a run with no seats and no work is closed. Its open
             requests are suspended.
         max_sessions: How many runs may be open. At the limit, an idle one makes way.

@@ -1,6 +1,5 @@
 """After a turn, a second agent keeps what is worth keeping."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import trio
@@ -22,14 +21,8 @@ REVIEWER = (
 )
 
 
-@dataclass
-class _Progress:
-    turns: int = 0
-    reviewing: trio.Lock = field(default_factory=trio.Lock)
-
-
 class Reflection:
-    """Reviews the conversation after `every` so many turns of a run, with only the memory tools."""
+    """Reviews a session after `every` so many of its turns, with only the memory tools."""
 
     def __init__(self, *, every: int = 5, model: Model | str | None = None) -> None:
         if every < 1:
@@ -38,11 +31,10 @@ class Reflection:
         self._model = model
 
     async def after_turn(self, ctx: RunContext[Any], reply: Reply[Any]) -> None:
-        progress = ctx.state(self, _Progress)
-        progress.turns += 1
-        if ctx.parent or progress.turns % self._every:
+        if ctx.parent or ctx.turns % self._every:
             return
-        if progress.reviewing.statistics().tasks_waiting:
+        reviewing = ctx.state(self, trio.Lock)
+        if reviewing.statistics().tasks_waiting:
             return  # the review that is waiting will read this turn too
         reviewer = Agent(
             self._model or ctx.model,
@@ -52,7 +44,7 @@ class Reflection:
             limits=Limits(rounds=4),
         )
         room = min(MAX_TOKENS_READ, (reviewer.model.context_window or 10**6) // 3)
-        async with progress.reviewing, ctx.open_child(reviewer) as child:
+        async with reviewing, ctx.open_child(reviewer) as child:
             entries = "\n".join(await ctx.services.memory.entries(ctx.user))
             await child.turn(
                 f"<memory>\n{shortened(entries, room)}\n</memory>\n\n"

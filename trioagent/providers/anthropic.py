@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
@@ -22,6 +21,7 @@ from trioagent.providers.codec import (
     NO_OUTPUT,
     PDF,
     Entry,
+    Json,
     Media,
     WireRequest,
     decode_json,
@@ -47,8 +47,6 @@ from trioagent.schema.messages import (
     ToolSpec,
     Usage,
 )
-
-Json = dict[str, Any]
 
 _LEGAL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _LEGAL_PARAMETER = re.compile(r"[\w.-]{1,64}", re.ASCII)

@@ -7,7 +7,7 @@ disagree, `Quirks` says how, going by the server's host and the model's name.
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -42,24 +42,16 @@ _MISTRAL_NAME = re.compile(r"(mi[sx]|minis|magis|devs|codes|pix)tral", re.IGNORE
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
-class Quirks(NamedTuple):
-    model: Model
-    domain: str  # the last two labels of the server's name
+class Quirks:
+    def __init__(self, model: Model, host: str) -> None:
+        self.model = model
+        self._domain = ".".join(host.split(".")[-2:])
+        self.openai = self.at("openai.com", "azure.com")
+        self.openrouter = model.prefix == "openrouter" or self.at("openrouter.ai")
+        self.mistral = self.at("mistral.ai") or bool(_MISTRAL_NAME.search(model.name))
 
     def at(self, *domains: str) -> bool:
-        return self.domain in domains
-
-    @property
-    def openai(self) -> bool:
-        return self.at("openai.com", "azure.com")
-
-    @property
-    def openrouter(self) -> bool:
-        return self.model.prefix == "openrouter" or self.at("openrouter.ai")
-
-    @property
-    def mistral(self) -> bool:
-        return self.at("mistral.ai") or bool(_MISTRAL_NAME.search(self.model.name))
+        return self._domain in domains
 
     def call_id(self, id: str) -> str:
         if self.mistral:
@@ -72,7 +64,7 @@ class Chat:
         return {"authorization": f"Bearer {key}"} if key else {}
 
     def encode(self, request: ModelRequest, host: str) -> WireRequest:
-        model, quirks = request.model, Quirks(request.model, ".".join(host.split(".")[-2:]))
+        model, quirks = request.model, Quirks(request.model, host)
         system = [{"role": "system", "content": request.system}] if request.system else []
         tools = encode_tools(request, _tool)
         body = {

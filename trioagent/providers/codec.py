@@ -22,6 +22,7 @@ from trioagent.schema.messages import (
 )
 
 T = TypeVar("T")
+Json = dict[str, Any]
 
 MAX_IMAGE_BASE64 = 5 * 1024 * 1024
 MAX_PDF_BASE64 = 20 * 1024 * 1024

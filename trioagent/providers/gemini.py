@@ -24,6 +24,7 @@ from trioagent.engine.model import Model, ModelRequest
 from trioagent.providers.codec import (
     NO_OUTPUT,
     Entry,
+    Json,
     Media,
     WireRequest,
     decode_json,
@@ -51,8 +52,6 @@ from trioagent.schema.messages import (
     ToolSpec,
     Usage,
 )
-
-Json = dict[str, Any]
 
 _SIGNATURE = "thoughtSignature"
 _PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"  # Google's, for calls it did not sign

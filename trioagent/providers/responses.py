@@ -26,6 +26,7 @@ from trioagent.providers.codec import (
     NO_OUTPUT,
     PDF,
     Entry,
+    Json,
     Media,
     WireRequest,
     decode_json,
@@ -50,8 +51,6 @@ from trioagent.schema.messages import (
     ToolSpec,
     Usage,
 )
-
-Json = dict[str, Any]
 
 _LEGAL_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 # These have no reasoning, and have been known to refuse a request for its encrypted form.

@@ -1,6 +1,7 @@
 """What every struct of the schema shares: it is frozen, and tagged with its name in JSON."""
 
 import re
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec import Struct
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+@cache
 def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 

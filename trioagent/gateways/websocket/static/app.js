@@ -16,6 +16,7 @@ let session, socket, retryTimer;
 let attempt = 0; // tells a connection that a newer one has replaced it
 let retryMs = FIRST_RETRY_MS;
 let online = false;
+const started = new Set(); // ids of turns
 let busy = false;
 let following = true; // the reader is at the end, so new text scrolls into view
 let outbox = new Map(); // id -> { type, text, acked }: our messages that the history lacks
@@ -156,10 +157,11 @@ function showQuestion({ id, question }) {
 // Frames from the server
 
 function showSnapshot(snapshot) {
-  for (const each of [messages, tools, requests]) each.clear();
+  for (const each of [messages, started, tools, requests]) each.clear();
   for (const id of ["log", "requests"]) $(id).replaceChildren();
   round = {};
   snapshot.history.forEach(showItem);
+  for (const id of messages.keys()) started.add(id);
   [...snapshot.events, ...snapshot.requests].forEach(receive);
   busy = snapshot.busy;
   online = true;
@@ -190,6 +192,8 @@ function receive(frame) {
       return refreshSessions();
     case "turn_start":
       forget((id) => id === frame.turn);
+      if (started.has(frame.turn)) return; // it was suspended, and its message is in its place
+      started.add(frame.turn);
       return showMessage({ ...frame.message, id: frame.turn });
     case "stream_chunk":
       return showReply(frame.text);
@@ -295,7 +299,7 @@ function scheduleUpdate() {
     const status = online ? working : socket ? "Reconnecting" : "Connecting";
     if ($("status").textContent !== status) $("status").textContent = status;
     $("status").dataset.state = status;
-    $("stop").hidden = !(online && busy);
+    $("stop").hidden = !(online && (busy || requests.size));
     $("requests").inert = !online;
     $("text").placeholder = busy ? "Steer the agent" : "Message";
     $("log").ariaBusy = Boolean(round.reply || round.reasoning); // read whole, not word by word
