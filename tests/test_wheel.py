@@ -10,17 +10,25 @@ from tests.support.server import says
 pytestmark = pytest.mark.slow
 
 
-async def test_the_wheel_does_the_same_job_outside_the_checkout(server, tmp_path, outside_env):
+@pytest.mark.parametrize("source", ["wheel", "git"])
+async def test_the_package_does_the_same_job_outside_the_checkout(
+    source, server, tmp_path, outside_env
+):
     async def run(*command, stdin=b""):
         options = {"cwd": tmp_path, "stdin": stdin, "capture_stdout": True}
         env = outside_env if command[0] == uv else None  # installing may need the user's proxy
         return (await trio.run_process(command, env=env, **options)).stdout.decode()
 
     uv, programs = outside_env.get("UV", "uv"), tmp_path / "venv" / "bin"
-    await run(uv, "build", "-q", "--wheel", "--out-dir", "dist", ROOT)
+    if source == "wheel":
+        await run(uv, "build", "-q", "--wheel", "--out-dir", "dist", ROOT)
+        (package,) = (tmp_path / "dist").glob("*.whl")
+    elif (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this is not a git clone")
     await run(uv, "venv", "-q", "--python", sys.executable, "venv")
-    (wheel,) = (tmp_path / "dist").glob("*.whl")
-    await run(uv, "pip", "install", "-q", "--python", programs / "python", wheel)
+    await run(uv, "pip", "install", "-q", "--python", programs / "python", package)
     shutil.copy(ROOT / "examples" / "deploy_bot.py", tmp_path)
 
     assert "prod now runs" in await run(programs / "python", "deploy_bot.py", stdin=b"y\n")
@@ -28,3 +36,13 @@ async def test_the_wheel_does_the_same_job_outside_the_checkout(server, tmp_path
     flags = ("--agent", "deploy_bot:bot", *model_flags(server))
     assert await run(programs / "trioagent", "run", "go", *flags) == "hi\n"
     assert list((tmp_path / "venv").rglob("trioagent/py.typed"))
+    assert list((tmp_path / "venv").rglob("trioagent/gateways/websocket/static/app.js"))
+
+    for flags, extra in (
+        (("sessions", "list", "--db", "postgresql://127.0.0.1:1/x"), b"`postgres` extra"),
+        (("serve", "--temporal", "127.0.0.1:1"), b"`temporal` extra"),
+    ):
+        done = await trio.run_process(
+            [programs / "trioagent", *flags], capture_stderr=True, check=False
+        )
+        assert (done.returncode, extra in done.stderr) == (2, True)

@@ -1,8 +1,10 @@
 """Interrupts, stops, cancellations and errors."""
 
+import functools
 import gc
 import signal
 import threading
+from contextlib import asynccontextmanager
 
 import pytest
 import trio
@@ -24,7 +26,8 @@ from tests.support.runs import (
     until,
 )
 from trioagent import AgentError, failures, records, tool
-from trioagent.testing import call
+from trioagent.stores import InMemoryStore
+from trioagent.testing import ScriptedProvider, call, fake_services
 
 pytestmark = pytest.mark.virtual_time
 
@@ -444,3 +447,52 @@ async def test_no_tool_starts_once_the_senders_scope_is_cancelled(wait):
             with trio.CancelScope() as scope:
                 await wait(run)
     assert done == []
+
+
+async def test_leaving_an_idle_run_under_a_cancelled_scope_is_cancelled():
+    async def converse(services):
+        with trio.CancelScope() as scope:
+            async with ta.open_run(ta.Agent("m"), services) as run:
+                await run.turn("go")
+                scope.cancel()
+        return scope.cancelled_caught
+
+    async with fake_services(provider=ScriptedProvider(lambda _: "ok")) as services:
+        assert all([await converse(services) for _ in range(20)])  # Trio's order is random
+
+
+async def test_a_wrapper_around_the_default_stores_append_is_still_shielded():
+    class Slow(InMemoryStore):
+        @asynccontextmanager
+        async def claim(self, session):
+            async with super().claim(session) as append:
+
+                @functools.wraps(append)
+                async def slow(records):
+                    await append(records)
+                    await trio.sleep(1)
+
+                yield slow
+
+    async with scripted(["one", "two"], store=Slow()) as run:
+        with trio.move_on_after(0.5):
+            await run.send("first")
+        assert (await run.turn("second")).text == "two"
+
+
+async def test_steering_that_is_being_stored_is_in_the_next_round():
+    async def slowly(written):
+        await trio.sleep(1 if getattr(written[-1], "steer", False) else 0)
+
+    class Pause:
+        async def after_batch(self, ctx, calls, results):
+            nursery.start_soon(run.steer, "and this")
+            await trio.sleep(0.5)
+
+    options = {"tools": [echo], "hooks": [Pause()], "store": FlakyStore(slowly)}
+    async with (
+        scripted([call("echo", text="x"), "both"], **options) as run,
+        trio.open_nursery() as nursery,
+    ):
+        await run.turn("go")
+    assert texts(run.provider.requests[1].history)[-1] == "and this"

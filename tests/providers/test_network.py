@@ -1,13 +1,14 @@
 """Addresses, keys, proxies and certificates."""
 
+import gzip
 import ssl
 
 import pytest
 import trio
 import trustme
 
-from tests.support.server import ModelServer, refuses, says
-from trioagent import Agent, AgentError, Model, run_once
+from tests.support.server import DROP, Http, ModelServer, refuses, says
+from trioagent import Agent, AgentError, Model, open_run, run_once
 
 
 @pytest.mark.parametrize(
@@ -93,3 +94,17 @@ async def test_nobody_listening_is_said_plainly():
         nursery.cancel_scope.cancel()
     with pytest.raises(AgentError, match=r"127\.0\.0\.1:\d+: cannot connect .*refused"):
         await run_once(Agent(gone.model(retries=0)), "go")
+
+
+async def test_a_compressed_answer_is_read(server):
+    body = gzip.compress(b"".join(says("hi").pieces))
+    server.replies.append(Http([body[:20], body[20:]], headers={"content-encoding": "gzip"}))
+    assert (await run_once(Agent(server.model()), "go")).text == "hi"
+
+
+async def test_a_connection_that_broke_after_its_answer_earns_no_second_request(server):
+    server.replies += [Http([*says("hi").pieces, DROP]), DROP, says("sent twice")]
+    async with open_run(Agent(server.model(retries=0))) as run:
+        assert (await run.turn("one")).text == "hi"
+        with pytest.raises(AgentError, match="connection failed"):
+            await run.turn("two")

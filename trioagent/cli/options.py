@@ -79,7 +79,7 @@ def agent_options(command: F) -> F:
             default="text",
             help="By default, text.",
         ),
-        click.option("--log-file", metavar="FILE", help="Log here, and not to stderr."),
+        click.option("--log-file", metavar="FILE", help="Log here. Warnings still reach stderr."),
     ]
     for option in reversed(options):
         command = option(command)

@@ -92,7 +92,7 @@ class Mirror(Hosted):
         letters = await self._relay.letters(self.session)
         state = State(await self._relay.store.records(self.session))
         mailed = [each.id for each in letters if each.is_message and each.id not in state.endings]
-        unfinished = [*([state.turn.id] if state.turn else []), *state.inbox, *mailed]
+        unfinished = [*state.unfinished, *mailed]
         if state.turn and not state.turn.suspended:  # steering belongs to the running turn
             steering = {*state.steering, *(each.id for each in letters if each.kind == "steer")}
             unfinished[1:] = [each for each in unfinished[1:] if each not in steering]

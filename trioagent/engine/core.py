@@ -123,12 +123,8 @@ class Core:
         if seconds := self.agent.limits.seconds:
             shares["seconds"] = (trio.current_time() - self.turn_began) / seconds
         for limits, spend in self.allowances():
-            for name, limit, spent in (
-                ("rounds", limits.rounds, spend.rounds),
-                ("tool_calls", limits.tool_calls, spend.tool_calls),
-                ("tokens", limits.tokens, spend.usage.total_tokens),
-                ("cost", limits.cost, spend.usage.cost or 0),
-            ):
+            cost = "cost", limits.cost, spend.usage.cost or 0
+            for name, limit, spent in [*spend.counts(limits), cost]:
                 if limit:
                     shares[name] = max(shares.get(name, 0), spent / limit)
         return shares

@@ -94,13 +94,9 @@ def _invoke(turn: TurnState, allowances: Sequence[Allowance]) -> Invoke:
 
 def _limit_reached(allowances: Sequence[Allowance]) -> str | None:
     for limits, spend in allowances:
-        for unit, limit, spent in (
-            ("rounds", limits.rounds, spend.rounds),
-            ("tool calls", limits.tool_calls, spend.tool_calls),
-            ("tokens", limits.tokens, spend.usage.total_tokens),
-        ):
-            if limit is not None and spent >= limit:
-                return f"This turn has reached its limit of {limit} {unit}."
+        for name, limit, spent in spend.counts(limits):
+            if spent >= limit:
+                return f"This turn has reached its limit of {limit} {name.replace('_', ' ')}."
     return None
 
 

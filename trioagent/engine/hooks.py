@@ -1,11 +1,11 @@
 """The points at which a host's own policy takes part in a run."""
 
-import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from trioagent.engine.calling import awaited
 from trioagent.engine.context import RunContext
 from trioagent.engine.errors import AgentError, describe
 from trioagent.engine.forms import Emit
@@ -94,8 +94,7 @@ class Method(NamedTuple):
 
     async def __call__(self, *arguments: Any) -> Any:
         try:
-            result = self.function(*arguments)
-            return await result if inspect.isawaitable(result) else result
+            return await awaited(self.function(*arguments))
         except AgentError:
             raise
         except Exception as error:

@@ -143,6 +143,7 @@ class Inbox:
 
     async def drain(self) -> None:
         """End the run once its turns have, and its after-turn work has had its time."""
+        await trio.lowlevel.checkpoint_if_cancelled()
         is_at_rest = self.is_idle and not self._door.locked()
         async with nullcontext() if is_at_rest else self.at_rest():
             self._closed = self._closed or _STOPPED

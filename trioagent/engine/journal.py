@@ -22,7 +22,7 @@ _AS_IS = nullcontext()
 
 def never_waits(append: Append) -> Append:
     """Marks an append that has no checkpoint, and so needs neither a shield nor a deadline."""
-    vars(append)["never_waits"] = True
+    vars(append)["never_waits"] = id(append)  # which a wrapper's copy of it will not match
     return append
 
 
@@ -30,7 +30,7 @@ class Journal:
     def __init__(self, state: State, append: Append, services: Services) -> None:
         self._state = state
         self._append = append
-        self._waits = not getattr(append, "never_waits", False)
+        self._waits = getattr(append, "never_waits", None) != id(append)
         self._now = services.now
         self._lock = trio.StrictFIFOLock()
         self._unsaved: list[Record] = []
@@ -52,7 +52,7 @@ class Journal:
 
         No other task runs between the records being applied and this returning.
         """
-        if not (intentions or self._unsaved):
+        if not (intentions or self._unsaved or self._lock.locked()):
             return
         await acquire_uncancellably(self._lock)
         try:

@@ -43,6 +43,15 @@ class Spend:
         self.rounds += rounds
         self.tool_calls += tool_calls
 
+    def counts(self, limits: Limits) -> list[tuple[str, int, int]]:
+        """The name, the limit and the amount spent, of each limit that ends in a last round."""
+        counts = (
+            ("rounds", limits.rounds, self.rounds),
+            ("tool_calls", limits.tool_calls, self.tool_calls),
+            ("tokens", limits.tokens, self.usage.total_tokens),
+        )
+        return [(name, limit, spent) for name, limit, spent in counts if limit is not None]
+
 
 Allowance = tuple[Limits, Spend]
 

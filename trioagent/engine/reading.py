@@ -7,7 +7,7 @@ from typing_extensions import TypeVar
 
 from trioagent.engine.agent import Agent
 from trioagent.engine.services import Store
-from trioagent.engine.state import Ending, State
+from trioagent.engine.state import State
 from trioagent.engine.tickets import as_reply
 from trioagent.schema.events import Reply, Request
 from trioagent.schema.messages import HistoryItem, Usage
@@ -33,9 +33,8 @@ async def read_session(
     state, replies = State(), dict[str, Reply[OutputT]]()
     for record in await store.records(session):
         if isinstance(record, TurnEnded):
-            turn = state.open_turn
-            ending = Ending(record.outcome, turn.text, turn.spend.usage, record.failure)
-            replies |= {id: as_reply(agent, id, ending, []) for id in [turn.id, *turn.steered]}
+            for id, ending in state.open_turn.endings(record).items():
+                replies[id] = as_reply(agent, id, ending, [])
         state.apply(record)
     requests = state.turn.open_requests if state.turn else []
     return SessionView(state.history, state.usage, replies, requests, state.unfinished)

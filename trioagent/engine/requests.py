@@ -5,7 +5,6 @@ it, so a decision is in the log before anything acts on it. Every other way out 
 """
 
 import dataclasses
-import inspect
 import logging
 import math
 from collections.abc import Awaitable, Callable
@@ -17,6 +16,7 @@ import trio
 from msgspec.structs import replace
 
 from trioagent.engine.bus import Bus
+from trioagent.engine.calling import awaited
 from trioagent.engine.errors import Suspended, describe, open_plain_nursery
 from trioagent.engine.journal import Journal
 from trioagent.engine.services import Services
@@ -175,8 +175,7 @@ class Requests:
         self, callback: Callable[[Any], object], request: Request, asked: RequestState
     ) -> None:
         try:
-            said = callback(request)
-            said = await said if inspect.isawaitable(said) else said
+            said = await awaited(callback(request))
         except Exception as error:
             logger.exception("The callback for %s failed", request.id)
             self._deny(asked, f"the callback failed: {describe(error)}")

@@ -79,6 +79,11 @@ class TurnState:
     def open_requests(self) -> list[Request]:
         return [each.opened.request for each in self.requests.values() if each.answer is None]
 
+    def endings(self, end: records.TurnEnded) -> dict[str, "Ending"]:
+        """Its own, and those of the messages that steered it."""
+        ending = Ending(end.outcome, self.text, self.spend.usage, end.failure)
+        return dict.fromkeys([self.id, *self.steered], ending)
+
 
 class Ending(NamedTuple):
     outcome: Outcome
@@ -258,8 +263,7 @@ class State:
         if record.outcome == "failed":
             self._failed_part_way.update([turn.id] if turn.spend.tool_calls else [])
         else:
-            ending = Ending(record.outcome, turn.text, turn.spend.usage, record.failure)
-            self.endings |= dict.fromkeys([turn.id, *turn.steered], ending)
+            self.endings |= turn.endings(record)
 
 
 def compacted(history: Sequence[HistoryItem], edit: records.HistoryCompacted) -> list[HistoryItem]:

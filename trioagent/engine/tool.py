@@ -8,6 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypedDict, Un
 
 from typing_extensions import TypeVar
 
+from trioagent.engine.calling import awaited
 from trioagent.engine.context import ToolContext
 from trioagent.engine.signature import Signature
 from trioagent.schema.base import scrubbed, well_formed
@@ -75,8 +76,7 @@ class Tool(Generic[DepsT_contra]):
             keywords = keywords | {self._signature.context_name: context}
         if self._confirm_names is not None:
             keywords = {name: keywords[name] for name in self._confirm_names if name in keywords}
-        reason = self.confirm(**keywords)
-        reason = await reason if inspect.isawaitable(reason) else reason
+        reason = await awaited(self.confirm(**keywords))
         if isinstance(reason, str):
             return well_formed(reason)
         return f"Run {self.name}?" if reason else None  # untyped code may return a bool

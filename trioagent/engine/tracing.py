@@ -22,6 +22,7 @@ class Tracer:
         self._tracer = trace.get_tracer("trioagent", tracer_provider=provider)
         self._content = content
         self._is_on = provider is not None
+        self.look_for_sdk()
 
     def look_for_sdk(self) -> None:
         """Asking the API for each span costs too much, so it is asked when a run opens."""

@@ -1,6 +1,5 @@
 """One session, kept open for as long as anyone needs it."""
 
-import inspect
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
@@ -11,6 +10,7 @@ import trio
 
 from trioagent.engine.agent import Agent
 from trioagent.engine.bus import Bus, Subscription
+from trioagent.engine.calling import awaited
 from trioagent.engine.errors import AgentError, open_plain_nursery
 from trioagent.engine.services import Services
 from trioagent.engine.state import State
@@ -193,8 +193,7 @@ def check_can_run(agent: Agent[Any, Any], services: Services, deps_for: DepsFor 
 
 
 async def deps_of(user: str | None, deps_for: DepsFor | None) -> Any:
-    deps = deps_for(user) if deps_for else None
-    return await deps if inspect.isawaitable(deps) else deps
+    return await awaited(deps_for(user)) if deps_for else None
 
 
 def not_yours(session: str) -> AgentError:

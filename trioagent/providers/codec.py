@@ -91,23 +91,24 @@ Entry = Message | ModelResponse | list[ToolResult]
 
 def encode_history(
     request: ModelRequest, encode: Callable[[Entry, HistoryItem | None], Iterable[object]]
-) -> list[msgspec.Raw]:
+) -> Sequence[msgspec.Raw]:
     """The history as wire messages. Each entry is encoded once a run, not once a request.
 
     `encode` gets an entry, a batch's results being one, and the item before it.
     """
-    history = list(request.history)
+    done: list[HistoryItem]
     encoded: list[msgspec.Raw]
-    done, encoded = request.memo.get(request.model, ([], []))
-    if history[: len(done)] != done:  # compares by identity first, so it is quick
-        done, encoded = [], []
-    encoded, previous = encoded.copy(), done[-1] if done else None
-    for is_result, group in groupby(history[len(done) :], lambda item: item.role == "tool"):
+    done, encoded = request.memo.pop(request.model, ([], []))
+    previous, new = done[-1] if done else None, request.history[len(done) :]
+    done += new
+    if done != request.history:  # compares by identity first, so it is quick
+        new, done, encoded, previous = request.history, list(request.history), [], None
+    for is_result, group in groupby(new, lambda item: item.role == "tool"):
         items: list[Any] = list(group)
         for entry in [items] if is_result else items:
             encoded += (msgspec.Raw(msgspec.json.encode(m)) for m in encode(entry, previous))
             previous = entry[-1] if is_result else entry
-    request.memo[request.model] = history, encoded
+    request.memo[request.model] = done, encoded
     return encoded
 
 

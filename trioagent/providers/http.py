@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import httpx
@@ -98,7 +97,6 @@ class HTTPProvider:
                 if on_delta:
                     await on_delta(delta)
             if decoder.done:
-                await _drain(body)
                 break
             if decoder.progress != progress:
                 progress, progress_at = decoder.progress, trio.current_time()
@@ -154,13 +152,6 @@ def _resolve(vendor: Vendor, model: Model) -> _Endpoint:
         [each for each in secrets if each and len(each) >= 6],
         {},
     )
-
-
-async def _drain(body: AsyncIterator[bytes]) -> None:
-    """Read to the end of a finished response, so that its connection can be used again."""
-    with trio.move_on_after(1), suppress(httpx.RequestError):
-        async for _ in body:
-            pass
 
 
 async def _start_of(body: AsyncIterator[bytes]) -> bytes:

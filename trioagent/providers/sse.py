@@ -5,6 +5,7 @@ from trioagent.providers.errors import wire_error
 MAX_EVENT_BYTES = 32 * 1024 * 1024
 
 _BOM = b"\xef\xbb\xbf"
+_DATA, _EVENT = {b"data", _BOM + b"data"}, {b"event", _BOM + b"event"}
 
 
 class SSEParser:
@@ -23,12 +24,14 @@ class SSEParser:
         lines = chunk.splitlines()
         if self._after_cr and chunk[0] == 0x0A:
             del lines[0]
-        self._after_cr = chunk[-1] == 0x0D
-        unfinished = b"" if chunk[-1] in b"\r\n" else lines.pop()
+        last = chunk[-1]
+        self._after_cr = last == 0x0D
+        unfinished = b"" if last == 0x0A or last == 0x0D else lines.pop()
         if self._line and lines:
             lines[0] = bytes(self._line) + lines[0]
             self._line.clear()
-        self._line += unfinished
+        if unfinished:
+            self._line += unfinished
 
         events = []
         for line in lines:
@@ -37,11 +40,11 @@ class SSEParser:
                     events.append((self._name, b"\n".join(self._data)))
                 self._name, self._data, self._size = b"", [], 0
                 continue
-            field, _, value = line.removeprefix(_BOM).partition(b":")
-            if field == b"data":
+            field, _, value = line.partition(b":")
+            if field in _DATA:
                 self._data.append(value.removeprefix(b" "))
                 self._size += len(line) + 40  # each line is an object too
-            elif field == b"event":
+            elif field in _EVENT:
                 self._name = value.strip()
         if self._size + len(self._line) > MAX_EVENT_BYTES:
             raise wire_error(f"One event of the response is over {MAX_EVENT_BYTES >> 20} MiB.")

@@ -9,6 +9,7 @@ import os
 import ssl
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from inspect import isasyncgen
 from typing import Any, Self, TypeVar, cast
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
@@ -20,6 +21,7 @@ T = TypeVar("T")
 Read = Callable[[httpx.Response, AsyncIterator[bytes]], Awaitable[T]]
 
 CLOSE_TIMEOUT = 2.0
+DRAIN_TIMEOUT = 1.0
 KEEP_ALIVE = 60.0
 
 _LIMITS = httpx.Limits(keepalive_expiry=KEEP_ALIVE)
@@ -72,14 +74,12 @@ class Transport:
             body = response.aiter_bytes() if "content-encoding" in response.headers else aiter(raw)
             try:
                 result = await read(response, body)
+                reusable = await _drain(response, body) and not self._closed
+                return result
             finally:
-                if not (finished := cast(Any, body).ag_frame is None):
+                if not reusable:
                     with trio.move_on_after(CLOSE_TIMEOUT, shield=True):
                         await _unwind(body)
-            if finished:
-                await response.aclose()
-                reusable = not self._closed
-            return result
         finally:
             if reusable:
                 free.append((trio.current_time(), pool))
@@ -119,6 +119,16 @@ def _trusting_context() -> ssl.SSLContext:
         raise ValueError(
             f"the certificates in {name}={os.environ.get(name)} cannot be read"
         ) from error
+
+
+async def _drain(response: httpx.Response, body: AsyncIterator[bytes]) -> bool:
+    """Read what follows an answer; return whether its connection can then be used again."""
+    with trio.move_on_after(DRAIN_TIMEOUT), suppress(httpx.RequestError):
+        async for _ in body:
+            pass
+        await response.aclose()
+        return True
+    return False
 
 
 async def _unwind(generator: Any) -> None:

@@ -64,7 +64,10 @@ class TurnInterrupted(_Failure, frozen=True):
 
 
 class LimitExceeded(_Failure, frozen=True):
-    """`limit` names the field of `Limits` that ran out, or is "budget" for the shared one."""
+    """`limit` names the field of `Limits` that ran out, or is "budget" for the shared one.
+
+    A gateway's are "inbox" and "sessions".
+    """
 
     limit: str = ""
 

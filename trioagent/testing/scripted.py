@@ -1,6 +1,5 @@
 """A model that says what its script says, and refuses the histories that real services refuse."""
 
-import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import repeat
@@ -9,6 +8,7 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
+from trioagent.engine.calling import awaited
 from trioagent.engine.errors import AgentError
 from trioagent.engine.model import ModelRequest
 from trioagent.engine.services import OnDelta
@@ -68,8 +68,7 @@ class ScriptedProvider:
             raise AgentError(ProviderFailed(problem, status=400, kind="bad_request"))
         ran_out = ProviderFailed(f"The script has no step for request {len(self.requests)}.")
         step = next(self._steps, ran_out)
-        answer: Any = step(request) if callable(step) else step
-        answer = await answer if inspect.isawaitable(answer) else answer
+        answer: Any = await awaited(step(request)) if callable(step) else step
 
         response = (
             answer if isinstance(answer, ModelResponse) else ModelResponse([], usage=self._usage)
@@ -96,26 +95,26 @@ class ScriptedProvider:
 
 def history_problem(history: Sequence[HistoryItem]) -> str | None:
     """Why a real service would refuse this history, if it would."""
-    awaited: list[str] = []
+    due: list[str] = []
     used: set[str] = set()
     for index, item in enumerate(history):
         if item.role == "tool":
-            if awaited[:1] != [item.id]:
-                return f"Item {index} is a result for {item.id}, but {awaited[:1]} is due."
-            del awaited[0]
-        elif awaited:
-            return f"Item {index} comes before the results of {awaited}."
+            if due[:1] != [item.id]:
+                return f"Item {index} is a result for {item.id}, but {due[:1]} is due."
+            del due[0]
+        elif due:
+            return f"Item {index} comes before the results of {due}."
         elif isinstance(item, Message):
             if item.role != "user" or not (item.text.strip() or isinstance(item.content, list)):
                 return f"Item {index} is an empty message, or not a user's."
         elif isinstance(item, ModelResponse):
-            awaited = [each.id for each in item.calls]
-            if index == 0 or not (awaited or item.text.strip()):
+            due = [each.id for each in item.calls]
+            if index == 0 or not (due or item.text.strip()):
                 return f"Item {index} is an empty response, or answers nothing."
-            for id in awaited:
+            for id in due:
                 if not id or id in used:
                     return f"Item {index} has a call whose id, {id!r}, is empty or already used."
                 used.add(id)
-    if awaited:
-        return f"The calls {awaited} have no results."
+    if due:
+        return f"The calls {due} have no results."
     return None

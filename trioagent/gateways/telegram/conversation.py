@@ -158,7 +158,7 @@ class Conversation:
                 ours = [re.fullmatch(r"tg_(\d+)", id) for id in state.message_ids]
                 self._dealt_with = max([start, *(int(each[1]) for each in ours if each)])
                 self._answers = [r for r in log if isinstance(r, RequestAnswered) and r.answer]
-                follower.turns = [*([state.turn.id] if state.turn else []), *state.inbox]
+                follower.turns = state.unfinished
                 self._follower = follower
             return self._follower
 
