@@ -26,9 +26,17 @@ sweep injections="200000":
 live url="http://127.0.0.1:8080":
     LIVE_MODEL_URL={{url}} uv run pytest -m live
 
-# One of the benchmarks in tests/bench: stores, long_turn, chat, clients or cluster
+# One of the benchmarks in tests/bench: stores, long_turn, chat, clients, cluster, interrupts or soak
 bench name:
     uv run python -m tests.bench.{{name}}
+
+# The cost beside the floor and five other frameworks
+compare *flags:
+    uv run python tests/bench/run.py --install {{flags}} && uv run python tests/bench/run.py {{flags}}
+
+# The default tests, with the lowest dependency versions
+lowest:
+    .ci/lowest
 
 # Lint, types and import rules
 lint:
