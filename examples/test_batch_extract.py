@@ -145,6 +145,7 @@ def test_only_an_edited_document_is_sent_again(tmp_path):
     assert job.rows()[1]["invoice"]["currency"] == "GBP"
 
 
+@pytest.mark.slow
 def test_bad_documents_are_reported_and_windows_files_just_work(tmp_path):
     job = Job(tmp_path, 1)
     text = (job.inbox / "sample-00000.txt").read_text().removeprefix("Acme Ltd\n\n")

@@ -120,6 +120,7 @@ def test_many_users_at_once_each_use_their_own_credentials(tmp_path):
     assert_no_credentials_stored(tmp_path, staff)
 
 
+@pytest.mark.slow
 def test_denials_and_mistakes_leave_prod_alone_and_a_shutdown_finishes_its_command(tmp_path):
     with running(tmp_path) as service:
         assert service.connect().say("not a password") == "Wrong password."

@@ -28,6 +28,7 @@ def last_said(server, role="user"):
     return [m["content"] for m in server.requests[-1]["messages"] if m["role"] == role][-1]
 
 
+@pytest.mark.slow
 async def test_streaming_errors_commands_interrupts_and_a_restart(server, chat, tmp_path):
     (tmp_path / "a.txt").write_text("attached words")
     markup = "# Title\n\n**bold** [red]x[/red] <b>y</b> \x1b]0;evil\x07\n\n```py\nprint(1)\n```\n"

@@ -5,7 +5,6 @@ import time
 
 import msgspec
 import pytest
-from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
 import trioagent as ta
 from tests.support import wire
@@ -16,6 +15,7 @@ from trioagent import Agent, AgentError, Message, Model, ModelResponse, ToolCall
 from trioagent.providers import anthropic
 from trioagent.schema.messages import Attachment, Reasoning, Text, ToolSpec
 
+SDK_TYPE = "anthropic.types.message_create_params:MessageCreateParamsStreaming"
 ID = "anthropic:claude-haiku-4-5"
 TOOL = ToolSpec("echo", "Echo.", {"type": "object", "properties": {"text": {"type": "string"}}})
 PNG = Attachment(b"png", "image/png")
@@ -32,7 +32,7 @@ def blocks_of(body):
 def check(body):
     # The SDK no longer lists temperature, which only older models take.
     known = {key: value for key, value in body.items() if key != "temperature"}
-    conforms(known, MessageCreateParamsStreaming)
+    conforms(known, SDK_TYPE)
     awaited = []
     for message in body["messages"]:
         content = message["content"]

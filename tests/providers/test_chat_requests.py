@@ -5,7 +5,6 @@ import re
 
 import msgspec
 import pytest
-from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
 import trioagent as ta
 from tests.support.runs import echo
@@ -15,6 +14,7 @@ from tests.support.wire import decode, encode
 from trioagent import Attachment, Message, Model, ModelResponse, ToolCall, ToolResult
 from trioagent.schema.messages import ToolSpec
 
+SDK_TYPE = "openai.types.chat.completion_create_params:CompletionCreateParamsStreaming"
 PNG, PDF = Attachment(b"png", "image/png"), Attachment(b"pdf", "application/pdf", "a.pdf")
 OUTPUT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 
@@ -43,7 +43,7 @@ def test_a_request_with_everything_is_one_that_the_official_sdk_describes():
         tools_off=True,
         output_schema=OUTPUT,
     )
-    conforms(body, CompletionCreateParamsStreaming)
+    conforms(body, SDK_TYPE)
     assert (body["max_completion_tokens"], body["reasoning_effort"], body["temperature"]) == (
         9,
         "medium",
@@ -53,7 +53,7 @@ def test_a_request_with_everything_is_one_that_the_official_sdk_describes():
     assert [each["role"] for each in body["messages"][3:]] == ["tool", "user", "user"]
     body["messages"][3]["tool_id"] = "c"
     with pytest.raises(ValueError, match="tool_id"):
-        conforms(body, CompletionCreateParamsStreaming)
+        conforms(body, SDK_TYPE)
 
 
 def test_openrouter_is_asked_to_cache_and_to_reason_in_its_own_words():

@@ -5,7 +5,6 @@ import time
 
 import msgspec
 import pytest
-from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
 import trioagent as ta
 from tests.support.sdk import conforms
@@ -15,12 +14,13 @@ from trioagent import Agent, AgentError, Model, open_run
 from trioagent.providers.responses import Responses
 from trioagent.schema.messages import Attachment, Message, Reasoning, Text, ToolResult, ToolSpec
 
+SDK_TYPE = "openai.types.responses.response_create_params:ResponseCreateParamsStreaming"
 MODEL = "openai:test"
 
 
 def problem(body):
     try:
-        conforms(body, ResponseCreateParamsStreaming)
+        conforms(body, SDK_TYPE)
     except ValueError as error:
         return str(error)
     awaited, items = [], body["input"]

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 from functools import cache
+from pkgutil import resolve_name
 
 from pydantic import BaseModel, TypeAdapter
 
-adapter = cache(TypeAdapter)
+
+@cache
+def adapter(request_type):
+    """Given by name, since an SDK takes seconds to import, and every test process would wait."""
+    return TypeAdapter(resolve_name(request_type))
 
 
 def conforms(body, request_type):

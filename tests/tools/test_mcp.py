@@ -105,6 +105,7 @@ async def test_m3_an_sdk_server_over_http(mode):
     assert re.search(r"(?s)'k'.*401", errors[0])
 
 
+@pytest.mark.slow
 async def test_m1_m3_failed_servers_are_named_and_the_others_work():
     errors = []
     servers = {mode: old(mode) for mode in ("exit", "ancient", "many", "endless", "wordy")}
