@@ -6,7 +6,8 @@ from statistics import median, quantiles
 
 import trio
 
-from tests.bench.serving import bench_agent, running_server
+from tests.bench.agent import bench_agent
+from tests.bench.server import running_server
 from trioagent import StreamChunk, ToolStart, TurnEnd, open_run, open_services
 
 TRIALS = 500

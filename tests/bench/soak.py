@@ -13,7 +13,8 @@ from pathlib import Path
 
 import trio
 
-from tests.bench.serving import bench_agent, running_server
+from tests.bench.agent import bench_agent
+from tests.bench.server import running_server
 from trioagent import StreamChunk, open_run, open_services
 from trioagent.hooks import standard_hooks
 from trioagent.stores import SQLiteStore

@@ -54,7 +54,7 @@ def carried_failure(error: BaseException) -> Failure | None:
 class open_plain_nursery:
     """A nursery from which one error comes out as itself. Several still come as a group.
 
-    A class, since every round opens two, and a generator would add half to their cost.
+    A class, since every round opens two, and a generator costs more.
     """
 
     __slots__ = ("_manager",)

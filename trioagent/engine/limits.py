@@ -77,5 +77,6 @@ class Budget:
 
     def _refusal(self) -> LimitExceeded | None:
         spent = [name for name, share in self.used().items() if share >= 1]
-        message = f"The shared budget of {' and '.join(spent)} is spent."
-        return LimitExceeded(message, "budget") if spent else None
+        if not spent:
+            return None
+        return LimitExceeded(f"The shared budget of {' and '.join(spent)} is spent.", "budget")
